@@ -1,0 +1,263 @@
+"""Builds IR: folds constants as it goes, and turns mutable variables into region parameters and results."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Literal
+
+from reducegen.errors import Span
+from reducegen.ir.fold import fold
+from reducegen.ir.ops import (
+    COMPARISONS,
+    FALSE,
+    TRUE,
+    Array,
+    Compute,
+    Const,
+    Coordinate,
+    If,
+    Load,
+    Loop,
+    Op,
+    Opcode,
+    Operand,
+    Region,
+    Store,
+    Value,
+)
+from reducegen.ir.types import BOOL, F32, I32, I64, Number, Scalar
+
+Term = Operand | Number  # a bare number takes the type of the operand beside it
+
+_CHEAP_ARM = 6  # arms with this few operations both run, and a select takes the place of the branch
+_RIGHT_IDENTITIES = {Opcode.ADD: 0, Opcode.SUB: 0, Opcode.OR: 0, Opcode.XOR: 0, Opcode.SHL: 0, Opcode.SHR: 0}
+_RIGHT_IDENTITIES |= {Opcode.MUL: 1, Opcode.DIV: 1}
+
+
+class Variable:
+    """A mutable scalar. `Builder.variables` holds its value at the point being built."""
+
+    __slots__ = ()
+
+
+@dataclass(slots=True)
+class Arm:
+    """One side of a branch, while it is being built."""
+
+    variables: dict[Variable, Operand]
+    ops: list[Op] = field(default_factory=list)
+
+
+class Builder:
+    def __init__(self, span: Span) -> None:
+        self.span = span  # given to each new operation
+        self.ops: list[Op] = []
+        self.variables: dict[Variable, Operand] = {}
+        self.definitions: dict[Operand, Op] = {}
+        self.branch_free = False  # use selects for arms of any length
+
+    def emit(self, op: Op) -> tuple[Value, ...]:
+        self.ops.append(op)
+        for result in op.results:
+            self.definitions[result] = op
+        return op.results
+
+    def region(self, yields: Sequence[Operand] = (), parameters: Sequence[Value] = ()) -> Region:
+        return Region(tuple(self.ops), tuple(yields), tuple(parameters))
+
+    # Scalars
+
+    def compute(self, opcode: Opcode, *terms: Term, type: Scalar | None = None) -> Operand:
+        common = next(term.type for term in reversed(terms) if isinstance(term, Operand))
+        operands = tuple(term if isinstance(term, Operand) else Const.of(common, term) for term in terms)
+        if common.is_half and opcode not in (Opcode.SELECT, Opcode.CONVERT, Opcode.BITCAST, Opcode.COPY):
+            wide = self.compute(opcode, *(self.convert(operand, F32) for operand in operands))
+            return wide if opcode in COMPARISONS else self.convert(wide, common)
+        type = type or (BOOL if opcode in COMPARISONS else common)
+        constants = [operand for operand in operands if isinstance(operand, Const)]
+        if len(constants) == len(operands) and (folded := fold(opcode, type, constants)):
+            return folded
+        last = operands[-1]
+        if isinstance(last, Const) and not common.is_float and _RIGHT_IDENTITIES.get(opcode) == last.bits:
+            return operands[0]
+        return self.emit(Compute(results=(Value(type),), operands=operands, opcode=opcode, span=self.span))[0]
+
+    def add(self, left: Term, right: Term) -> Operand:
+        return self.compute(Opcode.ADD, left, right)
+
+    def sub(self, left: Term, right: Term) -> Operand:
+        return self.compute(Opcode.SUB, left, right)
+
+    def mul(self, left: Term, right: Term) -> Operand:
+        return self.compute(Opcode.MUL, left, right)
+
+    def and_(self, left: Term, right: Term) -> Operand:
+        return left if right == TRUE and isinstance(left, Operand) else self.compute(Opcode.AND, left, right)
+
+    def or_(self, left: Term, right: Term) -> Operand:
+        return self.compute(Opcode.OR, left, right)
+
+    def xor(self, left: Term, right: Term) -> Operand:
+        return self.compute(Opcode.XOR, left, right)
+
+    def not_(self, value: Operand) -> Operand:
+        return self.xor(value, -1)
+
+    def shl(self, value: Term, count: Term) -> Operand:
+        return self.compute(Opcode.SHL, value, count)
+
+    def shr(self, value: Term, count: Term) -> Operand:
+        return self.compute(Opcode.SHR, value, count)
+
+    def eq(self, left: Term, right: Term) -> Operand:
+        return self.compute(Opcode.EQ, left, right)
+
+    def ne(self, left: Term, right: Term) -> Operand:
+        return self.compute(Opcode.NE, left, right)
+
+    def lt(self, left: Term, right: Term) -> Operand:
+        return self.compute(Opcode.LT, left, right)
+
+    def le(self, left: Term, right: Term) -> Operand:
+        return self.compute(Opcode.LE, left, right)
+
+    def is_nan(self, value: Operand) -> Operand:
+        return self.ne(value, value)
+
+    def select(self, condition: Operand, chosen: Operand, other: Term) -> Operand:
+        other = other if isinstance(other, Operand) else Const.of(chosen.type, other)
+        if isinstance(condition, Const) or chosen == other:
+            return other if condition == FALSE else chosen
+        if (chosen, other) == (TRUE, FALSE):
+            return condition
+        return self.compute(Opcode.SELECT, condition, chosen, other)
+
+    def select_each(self, condition: Operand, chosen: Sequence[Operand], other: Sequence[Operand]) -> list[Operand]:
+        return [self.select(condition, a, b) for a, b in zip(chosen, other, strict=True)]
+
+    def convert(self, value: Operand, type: Scalar) -> Operand:
+        if value.type is type:
+            return value
+        if (value.type.is_half or type.is_half) and F32 not in (value.type, type):
+            value = self.convert(value, F32)
+        if type is BOOL:
+            return self.ne(value, 0)
+        return self.compute(Opcode.CONVERT, value, type=type)
+
+    def bitcast(self, value: Operand, type: Scalar) -> Operand:
+        return value if value.type is type else self.compute(Opcode.BITCAST, value, type=type)
+
+    def opaque(self, value: Operand) -> Operand:
+        """Hides a constant from folding, so that what the type checker accepts does not depend on a `var`'s value."""
+        if isinstance(value, Value):
+            return value
+        return self.emit(Compute(results=(Value(value.type),), operands=(value,), opcode=Opcode.COPY, span=self.span))[
+            0
+        ]
+
+    def coordinate(
+        self, name: Literal["thread_id", "block_id", "grid_dim", "lane", "subgroup_id"], axis: int = 0
+    ) -> Operand:
+        return self.emit(Coordinate(results=(Value(I32),), name=name, axis=axis, span=self.span))[0]
+
+    # Memory
+
+    def load(self, array: Array, indices: Sequence[Operand], count: int = 1, coherent: bool = False) -> list[Operand]:
+        results = tuple(Value(array.element) for _ in range(count))
+        operands = tuple(self.convert(index, I64) for index in indices)
+        return list(self.emit(Load(results=results, operands=operands, array=array, coherent=coherent, span=self.span)))
+
+    def store(self, array: Array, indices: Sequence[Operand], values: Sequence[Operand]) -> None:
+        operands = (*(self.convert(index, I64) for index in indices), *values)
+        self.emit(Store(operands=operands, array=array, span=self.span))
+
+    # Control flow
+
+    def variable(self, value: Operand) -> Variable:
+        variable = Variable()
+        self.variables[variable] = value
+        return variable
+
+    def arm(self) -> Arm:
+        return Arm(dict(self.variables))
+
+    @contextmanager
+    def inside(self, arm: Arm) -> Iterator[None]:
+        """Builds into an arm. An arm can be entered again to add to it."""
+        outer = self.ops, self.variables, self.span
+        self.ops, self.variables = arm.ops, arm.variables
+        try:
+            yield
+        finally:
+            self.ops, self.variables, self.span = outer
+
+    def join(
+        self,
+        condition: Operand,
+        then: Arm,
+        otherwise: Arm,
+        yields: Sequence[tuple[Operand, Operand]] = (),
+        exits: Sequence[Span] = (),
+    ) -> list[Operand]:
+        """Emits the branch between two arms. Each pair of yields gives a result, and the variables are merged."""
+        changed = [v for v in self.variables if not then.variables[v] == otherwise.variables[v] == self.variables[v]]
+        pairs = [*yields, *((then.variables[v], otherwise.variables[v]) for v in changed)]
+        both = then.ops + otherwise.ops
+        if (self.branch_free or len(both) <= _CHEAP_ARM) and all(map(_cannot_fail, both)):
+            self.ops += both
+            merged = [self.select(condition, a, b) for a, b in pairs]
+        else:
+            differing = {pair: Value(pair[0].type) for pair in pairs if pair[0] != pair[1] and pair != (TRUE, FALSE)}
+            branch = If(
+                results=tuple(differing.values()),
+                operands=(condition,),
+                then=Region(tuple(then.ops), tuple(a for a, _ in differing)),
+                otherwise=Region(tuple(otherwise.ops), tuple(b for _, b in differing)),
+                exits=tuple(exits),
+                span=self.span,
+            )
+            self.emit(branch)
+            merged = [differing.get(pair) or self.select(condition, *pair) for pair in pairs]
+        self.variables.update(zip(changed, merged[len(yields) :], strict=True))
+        return merged[: len(yields)]
+
+    def branch(
+        self,
+        condition: Operand,
+        then: Callable[[], Sequence[Operand] | None],
+        otherwise: Callable[[], Sequence[Operand] | None] = tuple,
+        exits: Sequence[Span] = (),
+    ) -> list[Operand]:
+        """Builds both arms and joins them; on a constant condition, builds only the arm taken."""
+        if isinstance(condition, Const):
+            return list((then if condition.bits else otherwise)() or ())
+        first, second = self.arm(), self.arm()
+        with self.inside(first):
+            chosen = then() or ()
+        with self.inside(second):
+            other = otherwise() or ()
+        return self.join(condition, first, second, list(zip(chosen, other, strict=True)), exits)
+
+    def loop(self, body: Callable[[], Operand], carried: Sequence[Variable], exits: Sequence[Span] = ()) -> None:
+        """Builds a loop whose body changes only the `carried` variables, and returns whether to go round again."""
+        parameters = {variable: Value(self.variables[variable].type) for variable in carried}
+        inner = Arm(self.variables | parameters)
+        with self.inside(inner):
+            again = body()
+        assert all(v in parameters or inner.variables[v] == value for v, value in self.variables.items())
+        results = tuple(Value(parameter.type) for parameter in parameters.values())
+        yields = (again, *(inner.variables[variable] for variable in parameters))
+        initial = tuple(self.variables[variable] for variable in parameters)
+        region = Region(tuple(inner.ops), yields, tuple(parameters.values()))
+        self.emit(Loop(results=results, operands=initial, body=region, exits=tuple(exits), span=self.span))
+        for variable, result in zip(parameters, results, strict=True):
+            last = inner.variables[variable]
+            self.variables[variable] = last if isinstance(last, Const) else result
+
+
+def _cannot_fail(op: Op) -> bool:
+    if isinstance(op, Compute) and op.opcode in (Opcode.DIV, Opcode.REM) and op.results[0].type.is_integer:
+        return isinstance(op.operands[1], Const) and op.operands[1].bits != 0
+    return isinstance(op, Compute | Coordinate)

@@ -1,0 +1,117 @@
+"""The scalar types, and their values as bit patterns."""
+
+from __future__ import annotations
+
+import math
+import struct
+from dataclasses import dataclass
+from typing import Literal
+
+Number = int | float
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Scalar:
+    """One of the thirteen scalar types below. They compare by identity."""
+
+    name: str
+    kind: Literal["bool", "signed", "unsigned", "float"]
+    bits: int
+    precision: int  # significant bits, apart from the sign
+
+    def __repr__(self) -> str:
+        return self.name
+
+    @property
+    def is_float(self) -> bool:
+        return self.kind == "float"
+
+    @property
+    def is_signed(self) -> bool:
+        return self.kind == "signed"
+
+    @property
+    def is_integer(self) -> bool:
+        return self.kind in ("signed", "unsigned")
+
+    @property
+    def is_half(self) -> bool:
+        return self.is_float and self.bits == 16
+
+    @property
+    def bytes(self) -> int:
+        return max(1, self.bits // 8)
+
+    @property
+    def lowest(self) -> Number:
+        return -math.inf if self.is_float else -(1 << self.precision) if self.is_signed else 0
+
+    @property
+    def highest(self) -> Number:
+        return math.inf if self.is_float else (1 << self.precision) - 1
+
+    def widens_to(self, other: Scalar) -> bool:
+        """Whether `other` holds every value of this type exactly."""
+        if self is other:
+            return True
+        if self is BOOL or other.bits <= self.bits or self.precision > other.precision:
+            return False
+        return other.is_float or (self.is_integer and other.lowest <= self.lowest)
+
+    def encode(self, number: Number) -> int:
+        """The bits of `number`: integers wrap, and floats round to the nearest, ties to even."""
+        if not self.is_float:
+            return int(number) & ((1 << self.bits) - 1)
+        rounded = self._round(number)
+        if self is BF16:
+            return F32.encode(rounded) >> 16
+        return int.from_bytes(struct.pack(_FLOAT_FORMATS[self.bits], rounded), "little")
+
+    def decode(self, bits: int) -> Number:
+        if self is BF16:
+            return F32.decode(bits << 16)
+        if self.is_float:
+            return float(struct.unpack(_FLOAT_FORMATS[self.bits], bits.to_bytes(self.bytes, "little"))[0])
+        return bits - (1 << self.bits) if bits > self.highest else bits
+
+    def _round(self, number: Number) -> float:
+        """Rounds in integer arithmetic, so that a large integer is not first rounded to a Python float."""
+        if isinstance(number, float) and (self is F64 or number == 0 or not math.isfinite(number)):
+            return number
+        top_exponent = 1 << (self.bits - self.precision - 1)
+        significand, denominator = abs(number).as_integer_ratio()
+        exponent = 1 - denominator.bit_length()
+        excess = max(significand.bit_length() - self.precision, 3 - top_exponent - self.precision - exponent)
+        if excess > 0:
+            significand = (significand + (1 << (excess - 1)) - 1 + (significand >> excess & 1)) >> excess
+            exponent += excess
+        overflows = significand and significand.bit_length() + exponent > top_exponent
+        magnitude = math.inf if overflows else math.ldexp(significand, exponent)
+        return -magnitude if number < 0 else magnitude
+
+
+_FLOAT_FORMATS = {16: "<e", 32: "<f", 64: "<d"}
+
+BOOL = Scalar("bool", "bool", 1, 1)
+I8 = Scalar("i8", "signed", 8, 7)
+U8 = Scalar("u8", "unsigned", 8, 8)
+I16 = Scalar("i16", "signed", 16, 15)
+U16 = Scalar("u16", "unsigned", 16, 16)
+I32 = Scalar("i32", "signed", 32, 31)
+U32 = Scalar("u32", "unsigned", 32, 32)
+I64 = Scalar("i64", "signed", 64, 63)
+U64 = Scalar("u64", "unsigned", 64, 64)
+F16 = Scalar("f16", "float", 16, 11)
+BF16 = Scalar("bf16", "float", 16, 8)
+F32 = Scalar("f32", "float", 32, 24)
+F64 = Scalar("f64", "float", 64, 53)
+
+SCALARS = {scalar.name: scalar for scalar in (BOOL, I8, U8, I16, U16, I32, U32, I64, U64, F16, BF16, F32, F64)}
+
+
+def unsigned(bits: int) -> Scalar:
+    return SCALARS[f"u{bits}"]
+
+
+def signed(bits: int) -> Scalar:
+    return SCALARS[f"i{bits}"]
