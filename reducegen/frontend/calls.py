@@ -1,0 +1,63 @@
+"""A call of something built in, as its handler sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from reducegen.errors import CompileError, Span
+from reducegen.frontend.items import Item, Located, Type, describe
+from reducegen.ir.builder import Builder
+from reducegen.ir.ops import Strategy
+from reducegen.ir.types import Scalar
+from reducegen.targets import Target
+
+
+class Host(Protocol):
+    """What handlers need of the translator."""
+
+    builder: Builder
+    target: Target
+
+    def apply(self, callee: Located, arguments: Sequence[Located], span: Span) -> Item: ...
+
+    def operand_type(self, combiner: Located, value: Located) -> Type: ...
+
+    def library_function(self, file: str, name: str) -> Item: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    host: Host
+    name: str
+    span: Span
+    positional: Sequence[Located]
+    keywords: dict[str, Located]
+    strategy: Strategy | None = None
+
+    @property
+    def builder(self) -> Builder:
+        return self.host.builder
+
+    def arguments(self, *names: str, optional: str | None = None) -> list[Located]:
+        """The arguments in order, given by position or by name. The optional one comes last, if it was given."""
+        allowed = [*names, optional] if optional else list(names)
+        usage = f"call it as `{self.name}({', '.join(allowed)})`"
+        if len(self.positional) > len(allowed):
+            raise CompileError(f"too many arguments for `{self.name}`", self.positional[len(allowed)].span, hint=usage)
+        given = dict(zip(allowed, self.positional, strict=False))
+        for name, value in self.keywords.items():
+            if name not in allowed or name in given:
+                raise CompileError(f"`{self.name}` cannot take `{name}=` here", value.span, hint=usage)
+            given[name] = value
+        for name in names:
+            if name not in given:
+                raise CompileError(f"`{self.name}` lacks its argument `{name}`", self.span, hint=usage)
+        return [given[name] for name in allowed if name in given]
+
+
+def type_argument(value: Located) -> Scalar:
+    if not isinstance(value.item, Scalar):
+        raise CompileError(f"expected a scalar type, found {describe(value.item)}", value.span)
+    return value.item

@@ -1,0 +1,246 @@
+"""Translates expressions and types."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from reducegen.errors import CompileError, Span
+from reducegen.frontend import memory, operators
+from reducegen.frontend.calls import Call, type_argument
+from reducegen.frontend.coercion import coerce, coerce_scalar, common_scalar, common_type, constant_integer, lift
+from reducegen.frontend.collectives import COLLECTIVES, REDUCTIONS_AND_SCANS
+from reducegen.frontend.intrinsics import INTRINSICS, conversion
+from reducegen.frontend.items import (
+    Builtin,
+    Function,
+    Item,
+    Literal,
+    Located,
+    Mutable,
+    Registers,
+    RegistersType,
+    Scope,
+    Type,
+    Untyped,
+    assemble,
+    describe,
+    flatten,
+)
+from reducegen.frontend.names import AXES, GLOBALS, MEMBERS, unknown_name
+from reducegen.grammar import tree
+from reducegen.ir.builder import Builder
+from reducegen.ir.ops import FALSE, TRUE, Array, Const, Operand, Strategy
+from reducegen.ir.types import BOOL, I32, I64, Scalar
+from reducegen.targets import Target
+
+
+class Expressions(ABC):
+    def __init__(self, target: Target, scope: Scope, span: Span) -> None:
+        self.target = target
+        self.scope = scope
+        self.builder = Builder(span)
+        self.block: tuple[int, int, int] | None = None  # known once the launch clauses are read
+
+    @abstractmethod
+    def inline(self, function: Function, call: Call, generics: Sequence[Located]) -> Item: ...
+
+    @abstractmethod
+    def operand_type(self, combiner: Located, value: Located) -> Type: ...
+
+    @abstractmethod
+    def library_function(self, file: str, name: str) -> Item: ...
+
+    def value(self, node: tree.Expression) -> Located:
+        item = self._evaluate(node)
+        self.builder.span = node.span
+        return Located(item, node.span)
+
+    def condition(self, node: tree.Expression) -> Operand:
+        return coerce_scalar(self.builder, self.value(node), BOOL)
+
+    def type(self, node: tree.Expression) -> Type:
+        if isinstance(node, tree.Tuple):
+            return tuple(map(self.type, node.items))
+        if isinstance(node, tree.Index):
+            if len(node.indices) != 1:
+                raise CompileError("a register array has one dimension", node.span)
+            length = memory.register_count(self.builder, self.value(node.indices[0]))
+            return RegistersType(type_argument(self.value(node.base)), length)
+        return type_argument(self.value(node))
+
+    def lookup(self, name: tree.Name) -> Item | Mutable:
+        found = self.scope.find(name.text)
+        found = GLOBALS.get(name.text) if found is None else found
+        if found is None:
+            raise unknown_name(name.text, name.span, [*GLOBALS, *(n for s in self.scope.chain() for n in s.names)])
+        return found
+
+    def read(self, binding: Item | Mutable) -> Item:
+        if isinstance(binding, Mutable):
+            return assemble(binding.type, (self.builder.variables[variable] for variable in binding.variables))
+        return binding
+
+    def element(self, array: Array, node: tree.Index) -> memory.Element:
+        place = memory.element(self.builder, array, [self.value(index) for index in node.indices], node.span)
+        self.builder.span = node.span
+        return place
+
+    def register_position(self, node: tree.Index, length: int) -> int:
+        if len(node.indices) != 1:
+            raise CompileError("a register array takes one index", node.span)
+        position = constant_integer(self.builder, self.value(node.indices[0]), "the index of a register array")
+        if not 0 <= position < length:
+            raise CompileError(f"index {position} is out of bounds for {length} registers", node.span)
+        return position
+
+    def tuple_position(self, node: tree.Member, length: int) -> int:
+        if not node.name.isdigit() or int(node.name) >= length:
+            raise CompileError(
+                f"a tuple of {length} has no part `.{node.name}`", node.span, hint="parts count from `.0`"
+            )
+        return int(node.name)
+
+    def _evaluate(self, node: tree.Expression) -> Item:
+        b = self.builder
+        match node:
+            case tree.Number():
+                return Const.of(BOOL, node.value) if isinstance(node.value, bool) else Literal(node.value)
+            case tree.Name():
+                return self.read(self.lookup(node))
+            case tree.Tuple():
+                return tuple(self.value(item).item for item in node.items)
+            case tree.Listing():
+                values = [self.value(item) for item in node.items]
+                type = common_scalar(values, node.span)
+                return Registers(tuple(coerce_scalar(b, value, type) for value in values))
+            case tree.Operation(operator="&&" | "||", operands=(left, right)):
+                arms = (lambda: [self.condition(right)], lambda: [FALSE if node.operator == "&&" else TRUE])
+                first, second = arms if node.operator == "&&" else reversed(arms)
+                return b.branch(self.condition(left), first, second)[0]
+            case tree.Operation():
+                values = [self.value(operand) for operand in node.operands]
+                b.span = node.span
+                if len(values) == 1:
+                    return operators.unary(b, node.operator, values[0], node.span)
+                return operators.binary(b, node.operator, values[0], values[1], node.span)
+            case tree.Conditional():
+                return self._conditional(node)
+            case tree.Member():
+                return self._member(node)
+            case tree.Index():
+                return self._index(node)
+        return self._call(node)
+
+    def _conditional(self, node: tree.Conditional) -> Item:
+        b, condition = self.builder, self.condition(node.condition)
+        if isinstance(condition, Const):
+            return self.value(node.then if condition.bits else node.otherwise).item
+        arms, values = (b.arm(), b.arm()), []
+        for arm, expression in zip(arms, (node.then, node.otherwise), strict=True):
+            with b.inside(arm):
+                values.append(self.value(expression))
+        if all(isinstance(value.item, Untyped) for value in values) and not (arms[0].ops or arms[1].ops):
+            return lift(b, values, node.span, lambda chosen, other: b.select(condition, chosen, other))
+        type, yields = common_type(values, node.span), []
+        for arm, value in zip(arms, values, strict=True):
+            with b.inside(arm):
+                yields.append(flatten(coerce(b, value, type)))
+        return assemble(type, iter(b.join(condition, *arms, list(zip(*yields, strict=True)))))
+
+    def _index(self, node: tree.Index) -> Item:
+        base = self.value(node.base).item
+        if isinstance(base, Registers):
+            return base.elements[self.register_position(node, len(base.elements))]
+        if not isinstance(base, Array):
+            hint = "the parts of a tuple are `.0`, `.1` and so on" if isinstance(base, tuple) else None
+            raise CompileError(f"cannot index {describe(base)}", node.span, hint=hint)
+        return self.builder.load(base, self.element(base, node).indices)[0]
+
+    def _member(self, node: tree.Member) -> Item:
+        base = self.value(node.base).item
+        if isinstance(base, tuple):
+            return base[self.tuple_position(node, len(base))]
+        if isinstance(base, Array) and node.name in ("load", "store"):
+            return Builtin(node.name, base)
+        if not isinstance(base, Builtin):
+            raise CompileError(f"{describe(base)} has no member `{node.name}`", node.span)
+        name = f"{base.name}.{node.name}"
+        if name not in MEMBERS:
+            raise unknown_name(name, node.span, MEMBERS)
+        if name == "subgroup.size":
+            return Const.of(I32, self.target.subgroup_size)
+        if name in COLLECTIVES:
+            return Builtin(name)
+        if self.block is None:
+            raise CompileError(f"`{name}` has no value outside the body of a kernel", node.span)
+        if base.name == "subgroup":
+            return self.builder.coordinate("lane" if node.name == "lane" else "subgroup_id")
+        return self._coordinate(base.name, AXES.index(node.name), self.block)
+
+    def _coordinate(self, name: str, axis: int, block: tuple[int, int, int]) -> Operand:
+        b = self.builder
+        match name:
+            case "block_dim":
+                return Const.of(I32, block[axis])
+            case "thread_id":
+                return b.coordinate("thread_id", axis)
+            case "block_id":
+                return b.coordinate("block_id", axis)
+            case "grid_dim":
+                return b.coordinate("grid_dim", axis)
+        first = b.mul(b.convert(b.coordinate("block_id", axis), I64), block[axis])
+        return b.add(first, b.convert(b.coordinate("thread_id", axis), I64))
+
+    def _call(self, node: tree.Call) -> Item:
+        callee = self.value(node.callee)
+        name = callee.item.name if isinstance(callee.item, Builtin | Scalar) else ""
+        target = self._atomic_target(node) if name in memory.ATOMICS else None
+        positional = [
+            Located((), a.span) if target and not at else self.value(a) for at, a in enumerate(node.arguments)
+        ]
+        keywords, strategy = {}, None
+        for keyword, argument in node.keywords:
+            if keyword.text in keywords:
+                raise CompileError(f"`{keyword.text}=` is given twice", keyword.span)
+            if keyword.text == "strategy" and name in REDUCTIONS_AND_SCANS:
+                strategy = _strategy(argument)
+            else:
+                keywords[keyword.text] = self.value(argument)
+        generics = [self.value(generic) for generic in node.generics]
+        call = Call(self, name, node.span, positional, keywords, strategy)
+        self.builder.span = node.span
+        return memory.atomic(call, target) if target else self._dispatch(callee, call, generics)
+
+    def _atomic_target(self, node: tree.Call) -> memory.Element:
+        first = node.arguments[0] if node.arguments else None
+        if isinstance(first, tree.Index) and isinstance(array := self.value(first.base).item, Array):
+            return self.element(array, first)
+        raise CompileError("an atomic updates an element of an array", node.span, hint="as in `atomic_add(x[i], 1)`")
+
+    def apply(self, callee: Located, arguments: Sequence[Located], span: Span) -> Item:
+        name = callee.item.name if isinstance(callee.item, Builtin | Scalar) else ""
+        return self._dispatch(callee, Call(self, name, span, arguments, {}), [])
+
+    def _dispatch(self, callee: Located, call: Call, generics: Sequence[Located]) -> Item:
+        match item := callee.item:
+            case Function():
+                return self.inline(item, call, generics)
+            case Builtin(name="load", receiver=Array() as array):
+                return memory.load_run(call, array, generics)
+            case _ if generics:
+                raise CompileError(f"{describe(item)} takes nothing in `<...>`", generics[0].span)
+            case Builtin(name="store", receiver=Array() as array):
+                return memory.store_run(call, array)
+            case Scalar():
+                return conversion(call, item)
+            case Builtin() if handler := INTRINSICS.get(item.name) or COLLECTIVES.get(item.name):
+                return handler(call)
+        hint = "`range` belongs in a `for` loop" if call.name == "range" else None
+        raise CompileError(f"cannot call {describe(item)}", callee.span, hint=hint)
+
+
+def _strategy(node: tree.Expression) -> Strategy:
+    if isinstance(node, tree.Name) and node.text in tuple(Strategy):
+        return Strategy(node.text)
+    raise CompileError("unknown strategy", node.span, hint="the strategies are " + ", ".join(Strategy))

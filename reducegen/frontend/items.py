@@ -1,0 +1,144 @@
+"""What an expression can stand for. Only scalars reach the IR; tuples and register arrays are taken apart here."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from reducegen.errors import CompileError, Span
+from reducegen.grammar import tree
+from reducegen.ir.builder import Variable
+from reducegen.ir.ops import Array, Operand
+from reducegen.ir.types import Number, Scalar
+
+
+@dataclass(frozen=True, slots=True)
+class Literal:
+    """A number that has no type until it is used."""
+
+    number: Number
+    truncated: bool = False  # an integer division dropped a remainder on the way here
+
+
+@dataclass(frozen=True, slots=True)
+class Pending:
+    """An expression such as `1 << lane`, whose type comes from its literals and so from its use."""
+
+    build: Callable[[Scalar], Operand]
+    default: Scalar
+
+
+@dataclass(frozen=True, slots=True)
+class Registers:
+    """A fixed-size array that lives in a thread's registers."""
+
+    elements: tuple[Operand, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class RegistersType:
+    element: Scalar
+    length: int
+
+    def __repr__(self) -> str:
+        return f"{self.element}[{self.length}]"
+
+
+@dataclass(frozen=True, slots=True)
+class Function:
+    definition: tree.Function
+    scope: Scope  # of the file that defines it
+
+
+@dataclass(frozen=True, slots=True)
+class Builtin:
+    """A name that the language defines, such as `subgroup` or `subgroup.reduce_add`; or a method of an array."""
+
+    name: str
+    receiver: Array | None = None
+
+
+Untyped = Literal | Pending
+Type = Scalar | RegistersType | tuple["Type", ...]
+Item = Operand | Untyped | Registers | Array | Scalar | Function | Builtin | tuple["Item", ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Located:
+    """An item, and the text that gave it."""
+
+    item: Item
+    span: Span
+
+
+@dataclass(frozen=True, slots=True)
+class Mutable:
+    """A `var`, or a part of one."""
+
+    type: Type
+    variables: tuple[Variable, ...]
+
+
+@dataclass(slots=True)
+class Scope:
+    parent: Scope | None = None
+    names: dict[str, Item | Mutable] = field(default_factory=dict)
+
+    def find(self, name: str) -> Item | Mutable | None:
+        return next((scope.names[name] for scope in self.chain() if name in scope.names), None)
+
+    def chain(self) -> Iterator[Scope]:
+        scope: Scope | None = self
+        while scope:
+            yield scope
+            scope = scope.parent
+
+    def declare(self, name: str, item: Item, span: Span) -> None:
+        if name in self.names:
+            raise CompileError(f"`{name}` is defined twice", span)
+        self.names[name] = item
+
+
+def scalars_in(type: Type) -> list[Scalar]:
+    if isinstance(type, tuple):
+        return [scalar for part in type for scalar in scalars_in(part)]
+    return [type] if isinstance(type, Scalar) else [type.element] * type.length
+
+
+def flatten(item: Item) -> list[Operand]:
+    """The scalars of a typed value, in order."""
+    if isinstance(item, tuple):
+        return [operand for part in item for operand in flatten(part)]
+    if isinstance(item, Registers):
+        return list(item.elements)
+    assert isinstance(item, Operand)
+    return [item]
+
+
+def assemble(type: Type, operands: Iterator[Operand]) -> Item:
+    """The inverse of `flatten`."""
+    if isinstance(type, tuple):
+        return tuple(assemble(part, operands) for part in type)
+    return next(operands) if isinstance(type, Scalar) else Registers(tuple(next(operands) for _ in range(type.length)))
+
+
+def describe(item: Item) -> str:
+    """An item as a message names it."""
+    match item:
+        case tuple():
+            return "(" + ", ".join(map(describe, item)) + ")"
+        case Literal():
+            return f"the number {item.number}"
+        case Pending():
+            return "a number"
+        case Registers():
+            return f"{item.elements[0].type}[{len(item.elements)}]"
+        case Array():
+            return f"the array `{item.name}`"
+        case Scalar():
+            return f"the type {item}"
+        case Function():
+            return f"the function `{item.definition.name}`"
+        case Builtin():
+            return f"`{item.name}`"
+    return item.type.name

@@ -1,0 +1,111 @@
+"""The unary and binary operators, apart from `&&` and `||`, which are control flow."""
+
+from __future__ import annotations
+
+from reducegen.errors import CompileError, Span
+from reducegen.frontend.coercion import coerce_scalar, common_scalar, integer, lift
+from reducegen.frontend.items import Item, Literal, Located
+from reducegen.ir.builder import Builder
+from reducegen.ir.fold import exact
+from reducegen.ir.ops import COMPARISONS, Const, Opcode, Operand
+from reducegen.ir.types import BOOL, I32, I64, U32, Scalar, unsigned
+
+_LITERAL_BITS = 128
+_NUMBERS = ("signed", "unsigned", "float")
+_INTEGERS = ("signed", "unsigned")
+_BITS = (*_INTEGERS, "bool")
+_ANY = (*_NUMBERS, "bool")
+_BINARY = {
+    "+": (Opcode.ADD, _NUMBERS),
+    "-": (Opcode.SUB, _NUMBERS),
+    "*": (Opcode.MUL, _NUMBERS),
+    "/": (Opcode.DIV, _NUMBERS),
+    "%": (Opcode.REM, _INTEGERS),
+    "&": (Opcode.AND, _BITS),
+    "|": (Opcode.OR, _BITS),
+    "^": (Opcode.XOR, _BITS),
+    "<<": (Opcode.SHL, _INTEGERS),
+    ">>": (Opcode.SHR, _INTEGERS),
+    "==": (Opcode.EQ, _ANY),
+    "!=": (Opcode.NE, _ANY),
+    "<": (Opcode.LT, _NUMBERS),
+    "<=": (Opcode.LE, _NUMBERS),
+    ">": (Opcode.LT, _NUMBERS),
+    ">=": (Opcode.LE, _NUMBERS),
+}
+
+
+def require_kind(type: Scalar, kinds: tuple[str, ...], what: str, span: Span) -> None:
+    if type.kind not in kinds:
+        hint = "convert it first, as in `i32(flag)`" if type is BOOL else None
+        raise CompileError(f"`{what}` does not take {type}", span, hint=hint)
+
+
+def unary(b: Builder, symbol: str, value: Located, span: Span) -> Item:
+    if symbol == "!":
+        return b.not_(coerce_scalar(b, value, BOOL))
+    if symbol != "~" and isinstance(value.item, Literal):
+        return Literal(-value.item.number, value.item.truncated) if symbol == "-" else value.item
+
+    def apply(operand: Operand) -> Operand:
+        require_kind(operand.type, _INTEGERS if symbol == "~" else _NUMBERS, symbol, span)
+        return b.not_(operand) if symbol == "~" else b.compute(Opcode.NEG, operand) if symbol == "-" else operand
+
+    return lift(b, [value], span, apply)
+
+
+def binary(b: Builder, symbol: str, left: Located, right: Located, span: Span) -> Item:
+    opcode, kinds = _BINARY[symbol]
+    if symbol in (">", ">="):
+        left, right = right, left
+    if isinstance(left.item, Scalar) and isinstance(right.item, Scalar) and symbol in ("==", "!="):
+        return Const.of(BOOL, (left.item is right.item) == (symbol == "=="))
+    if isinstance(left.item, Literal) and isinstance(right.item, Literal):
+        return _on_literals(symbol, left.item, right.item, span)
+
+    def apply(first: Operand, second: Operand) -> Operand:
+        require_kind(first.type, kinds, symbol, span)
+        if opcode in (Opcode.DIV, Opcode.REM) and second.type.is_integer and second == Const(second.type, 0):
+            raise CompileError("division by zero", span)
+        return b.compute(opcode, first, second)
+
+    if opcode in (Opcode.SHL, Opcode.SHR):
+        count = integer(b, right, "a shift count")
+        return lift(b, [left], span, lambda value: apply(value, _shift_count(b, count, value.type)))
+    if opcode in COMPARISONS:
+        types = {side.item.type for side in (left, right) if isinstance(side.item, Operand)}
+        type = I64 if types == {I32, U32} else common_scalar([left, right], span)
+        return apply(coerce_scalar(b, left, type), coerce_scalar(b, right, type))
+    return lift(b, [left, right], span, apply)
+
+
+def _shift_count(b: Builder, count: Operand, type: Scalar) -> Operand:
+    """The count in the shifted type, such that a long or negative shift stays too long."""
+    if count.type.bits > type.bits:
+        count = b.compute(Opcode.MIN, b.bitcast(count, unsigned(count.type.bits)), type.bits)
+    return b.convert(count, type)
+
+
+def _on_literals(symbol: str, left: Literal, right: Literal, span: Span) -> Item:
+    opcode, kinds = _BINARY[symbol]
+    x, y = left.number, right.number
+    truncated = left.truncated or right.truncated
+    if isinstance(x, float) or isinstance(y, float):
+        if "float" not in kinds:
+            raise CompileError(f"`{symbol}` does not take floats", span)
+        x, y = float(x), float(y)
+    if opcode in (Opcode.SHL, Opcode.SHR):
+        if y < 0:
+            raise CompileError("a shift count must not be negative", span)
+        count = min(int(y), _LITERAL_BITS + 1)
+        x = int(x) << count if opcode is Opcode.SHL else int(x) >> count
+    elif (result := exact(opcode, [x, y])) is None:
+        raise CompileError("division by zero", span)
+    elif opcode in COMPARISONS:
+        return Const.of(BOOL, result)
+    else:
+        truncated |= opcode is Opcode.DIV and isinstance(x, int) and x % y != 0
+        x = result
+    if isinstance(x, int) and x.bit_length() > _LITERAL_BITS:
+        raise CompileError("this number is too large for any integer type", span)
+    return Literal(x, truncated)

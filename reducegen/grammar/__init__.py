@@ -1,0 +1,1 @@
+"""From .rk text to a syntax tree."""

@@ -1,0 +1,219 @@
+"""Parses .rk text with lark, and words its syntax errors."""
+
+from __future__ import annotations
+
+import math
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from lark import Lark, Token, Transformer_NonRecursive, UnexpectedCharacters, UnexpectedToken, v_args
+from lark.exceptions import VisitError
+from lark.tree import Meta
+
+from reducegen.errors import CompileError, Source, Span
+from reducegen.grammar import tree
+
+_RESERVED = frozenset(
+    {"kernel", "fn", "const", "import", "let", "var", "if", "else", "for", "in", "while"}
+    | {"break", "continue", "return", "true", "false"}
+)
+_EXPECTATIONS = {
+    "NUMBER": "an expression",
+    "SEMICOLON": "`;`",
+    "RPAR": "`)`",
+    "RSQB": "`]`",
+    "LBRACE": "`{`",
+    "RBRACE": "`}`",
+    "COLON": "`:`",
+    "ASSIGN": "`=`",
+    "COMMA": "`,`",
+    "KERNEL": "`kernel`, `fn`, `const` or `import`",
+    "ELSE": "`else`",
+    "IN": "`in`",
+    "NAME": "a name",
+    "LPAR": "`(`",
+    "STRING": "a quoted path",
+}
+
+
+def parse(source: Source) -> tuple[tree.Item, ...]:
+    try:
+        items: tuple[tree.Item, ...] = _TreeBuilder(source).transform(_parser().parse(source.text))
+    except (UnexpectedToken, UnexpectedCharacters) as error:
+        raise _syntax_error(source, error) from None
+    except VisitError as error:
+        raise error.orig_exc from None
+    return items
+
+
+@cache
+def _parser() -> Lark:
+    grammar = Path(__file__).with_name("rk.lark").read_text(encoding="utf-8")
+    return Lark(grammar, parser="lalr", propagate_positions=True)
+
+
+def _syntax_error(source: Source, error: UnexpectedToken | UnexpectedCharacters) -> CompileError:
+    if isinstance(error, UnexpectedCharacters):
+        span = Span(source, error.line, error.column)
+        if source.text.startswith("/*", error.pos_in_stream or 0):
+            return CompileError("this comment is never closed", span, hint="end it with `*/`")
+        return CompileError(f"unexpected character {error.char!r}", span)
+    token, accepted = error.token, error.accepts or error.expected
+    if "LET" in accepted:
+        wanted = "a statement or `}`"
+    elif "NUMBER" in accepted:
+        wanted = _EXPECTATIONS["NUMBER"]
+    else:
+        words = [word for name, word in _EXPECTATIONS.items() if name in accepted]
+        wanted = " or ".join(words[:1] if "SEMICOLON" in accepted else words[:2]) or "something else"
+    found = "the end of the file" if token.type == "$END" else f"`{token}`"
+    hint = None
+    if token in ("<", ">", "<=", ">=", "==", "!=") and "AND" in accepted:
+        hint = "comparisons do not chain; join them with `&&`"
+    span = Span(source, token.line or 1, token.column or 1, len(token))
+    before = source.text[: token.start_pos].rstrip()
+    if wanted == "`;`" and before.count("\n") + 1 < span.line:
+        span = Span(source, before.count("\n") + 1, len(before) - before.rfind("\n"))
+    return CompileError(f"expected {wanted}, found {found}", span, hint=hint)
+
+
+@v_args(meta=True)
+class _TreeBuilder(Transformer_NonRecursive[Token, Any]):
+    """A method for each rule of the grammar."""
+
+    def __init__(self, source: Source) -> None:
+        super().__init__(visit_tokens=False)
+        self.source = source
+
+    def _span(self, place: Meta | Token) -> Span:
+        line, column = place.line or 1, place.column or 1
+        length = (place.end_column or 1) - column if place.end_line == line else 200
+        return Span(self.source, line, column, length)
+
+    def _name(self, token: Token) -> tree.Name:
+        if token in _RESERVED:
+            raise CompileError(f"`{token}` is a keyword, and cannot stand here", self._span(token))
+        return tree.Name(self._span(token), str(token))
+
+    def _sequence(self, meta: Meta, children: list[Any]) -> tuple[Any, ...]:
+        return tuple(children)
+
+    start = generics = parameters = clauses = explicit = _sequence
+
+    def import_(self, meta: Meta, children: list[Any]) -> tree.Import:
+        return tree.Import(self._span(meta), children[0][1:-1])
+
+    def kernel(self, meta: Meta, children: list[Any]) -> tree.Kernel:
+        name, generics, parameters, clauses, body = children
+        return tree.Kernel(self._span(name), self._name(name).text, generics, parameters, body, clauses)
+
+    def function(self, meta: Meta, children: list[Any]) -> tree.Function:
+        name, generics, parameters, result, body = children
+        return tree.Function(self._span(name), self._name(name).text, generics, parameters, body, result)
+
+    def type_generic(self, meta: Meta, children: list[Any]) -> tree.Generic:
+        return tree.Generic(self._span(meta), self._name(children[0]).text, None, children[1])
+
+    def const_generic(self, meta: Meta, children: list[Any]) -> tree.Generic:
+        return tree.Generic(self._span(meta), self._name(children[0]).text, self._name(children[1]), children[2])
+
+    def parameter(self, meta: Meta, children: list[Any]) -> tree.Parameter:
+        name, access, type = children
+        return tree.Parameter(self._span(meta), self._name(name).text, access.value if access else "in", type)
+
+    def clause(self, meta: Meta, children: list[Any]) -> tree.Clause:
+        return tree.Clause(self._span(meta), str(children[0]), tuple(children[1:]))
+
+    def array_type(self, meta: Meta, children: list[Any]) -> tree.Index:
+        return tree.Index(self._span(meta), self._name(children[0]), tuple(children[1:]))
+
+    def body(self, meta: Meta, children: list[Any]) -> tree.Body:
+        return tree.Body(self._span(meta), tuple(children))
+
+    def constant(self, meta: Meta, children: list[Any]) -> tree.Declare:
+        return tree.Declare(self._span(meta), "const", self._name(children[0]), children[1], children[2])
+
+    def let(self, meta: Meta, children: list[Any]) -> tree.Declare:
+        return tree.Declare(self._span(meta), "let", *children)
+
+    def var(self, meta: Meta, children: list[Any]) -> tree.Declare:
+        return tree.Declare(self._span(meta), "var", *children)
+
+    def shared(self, meta: Meta, children: list[Any]) -> tree.Declare:
+        return tree.Declare(self._span(meta), "shared", self._name(children[0]), children[1], None)
+
+    def assign(self, meta: Meta, children: list[Any]) -> tree.Assign:
+        return tree.Assign(self._span(meta), children[0], children[1][:-1], children[2])
+
+    def evaluate(self, meta: Meta, children: list[Any]) -> tree.Evaluate:
+        return tree.Evaluate(self._span(meta), children[0])
+
+    def if_statement(self, meta: Meta, children: list[Any]) -> tree.If:
+        return tree.If(self._span(meta), *children)
+
+    def for_(self, meta: Meta, children: list[Any]) -> tree.For:
+        return tree.For(self._span(meta), self._name(children[0]), children[1], children[2])
+
+    def while_(self, meta: Meta, children: list[Any]) -> tree.While:
+        return tree.While(self._span(meta), *children)
+
+    def break_(self, meta: Meta, children: list[Any]) -> tree.Exit:
+        return tree.Exit(self._span(meta), "break")
+
+    def continue_(self, meta: Meta, children: list[Any]) -> tree.Exit:
+        return tree.Exit(self._span(meta), "continue")
+
+    def return_(self, meta: Meta, children: list[Any]) -> tree.Exit:
+        return tree.Exit(self._span(meta), "return", children[0])
+
+    def binary(self, meta: Meta, children: list[Any]) -> tree.Operation:
+        return tree.Operation(self._span(meta), str(children[1]), (children[0], children[2]))
+
+    def unary(self, meta: Meta, children: list[Any]) -> tree.Operation:
+        return tree.Operation(self._span(meta), str(children[0]), (children[1],))
+
+    def conditional(self, meta: Meta, children: list[Any]) -> tree.Conditional:
+        return tree.Conditional(self._span(meta), *children)
+
+    def group(self, meta: Meta, children: list[Any]) -> tree.Tuple:
+        return tree.Tuple(self._span(meta), tuple(children))
+
+    def listing(self, meta: Meta, children: list[Any]) -> tree.Listing:
+        return tree.Listing(self._span(meta), tuple(children))
+
+    def member(self, meta: Meta, children: list[Any]) -> tree.Member:
+        return tree.Member(self._span(meta), children[0], str(children[1]))
+
+    def index(self, meta: Meta, children: list[Any]) -> tree.Index:
+        return tree.Index(self._span(meta), children[0], tuple(children[1:]))
+
+    def keyword(self, meta: Meta, children: list[Any]) -> tuple[tree.Name, tree.Expression]:
+        return self._name(children[0]), children[1]
+
+    def call(self, meta: Meta, children: list[Any]) -> tree.Call:
+        callee, generics, *arguments = children
+        positional = tuple(argument for argument in arguments if isinstance(argument, tree.Expression))
+        if any(isinstance(argument, tuple) for argument in arguments[: len(positional)]):
+            raise CompileError("named arguments must come last", self._span(meta))
+        return tree.Call(self._span(meta), callee, generics, positional, tuple(arguments[len(positional) :]))
+
+    def name(self, meta: Meta, children: list[Any]) -> tree.Name:
+        return self._name(children[0])
+
+    def boolean(self, meta: Meta, children: list[Any]) -> tree.Number:
+        return tree.Number(self._span(meta), children[0] == "true")
+
+    def number(self, meta: Meta, children: list[Any]) -> tree.Number:
+        text, span = children[0].lower(), self._span(meta)
+        is_hex = text.startswith("0x")
+        try:
+            if "." not in text and ("p" if is_hex else "e") not in text:
+                return tree.Number(span, int(text, 0))
+            value = float.fromhex(text) if is_hex else float(text)
+        except (ValueError, OverflowError):
+            hint = "a number has no suffix and no leading zero; to fix its type, write `f32(1)`"
+            raise CompileError(f"`{children[0][:40]}` is not a number", span, hint=hint) from None
+        if math.isinf(value):
+            raise CompileError("this number is too large for any float type", span, hint="for infinity, write `inf`")
+        return tree.Number(span, value)
