@@ -1,0 +1,92 @@
+"""Shuffle trees. All of them combine neighbours first, the lower lane on the left, so all give the same bits.
+
+lane     0      1      2      3
+round 1  0+1    0+1    2+3    2+3      partner = lane ^ 1
+round 2  (0+1) + (2+3) in each lane    partner = lane ^ 2
+"""
+
+from __future__ import annotations
+
+from reducegen.ir.ops import TRUE, Kind, Monoid, Opcode, Operand, ShuffleMode
+from reducegen.ir.rewrite import combine, combine_all
+from reducegen.passes.recipes.lanes import Lanes, Values
+from reducegen.passes.request import Request
+from reducegen.passes.words import from_words, to_words
+
+
+def tree(lanes: Lanes, request: Request, values: Values) -> Values:
+    """One shuffle and one combination in each of `log2_size` rounds."""
+    if request.kind is Kind.REDUCE:
+        return _down(lanes, request.monoid, values, request.log2_size)
+    return butterfly(lanes, request.monoid, values, range(request.log2_size))
+
+
+def _down(lanes: Lanes, monoid: Monoid, values: Values, log2_size: int) -> Values:
+    b, last = lanes.b, lanes.last_lane(log2_size)
+    for distance in (1 << level for level in range(log2_size)):
+        right = lanes.shuffle(ShuffleMode.DOWN, values, distance, log2_size)
+        exists = TRUE if last is None else b.le(b.add(lanes.lane(), distance), last)
+        values = lanes.combine_if(exists, monoid, values, right, values)
+    return values
+
+
+def butterfly(lanes: Lanes, monoid: Monoid, values: Values, levels: range) -> Values:
+    b = lanes.b
+    for level in levels:
+        distance, last = 1 << level, lanes.last_lane(level + 1)
+        exists: Operand = TRUE
+        if last is None:
+            other = lanes.shuffle(ShuffleMode.XOR, values, distance)
+        else:
+            # The partner may be missing while others of its half exist; each of them holds that half's total.
+            partner = b.xor(lanes.lane(), distance)
+            other = lanes.shuffle(ShuffleMode.INDEX, values, b.compute(Opcode.MIN, partner, last))
+            exists = b.le(b.and_(partner, -distance), last)
+        left, right = values, other
+        if not monoid.builtin:  # the built-in monoids commute
+            is_upper = lanes.lane_has(distance)
+            left, right = b.select_each(is_upper, other, values), b.select_each(is_upper, values, other)
+        values = lanes.combine_if(exists, monoid, left, right, values)
+    return values
+
+
+def wide_tree(levels_at_once: int, lanes: Lanes, request: Request, values: Values) -> Values:
+    """Fetches several rounds' partners at once. More shuffles, but fewer that wait for each other."""
+    for level in range(0, request.log2_size, levels_at_once):
+        count = 1 << min(levels_at_once, request.log2_size - level)
+        others = [lanes.shuffle(ShuffleMode.XOR, values, step << level) for step in range(1, count)]
+        values = combine_all(lanes.b, request.monoid, [values, *others])
+    return values
+
+
+def tree_ending_in_redux(lanes: Lanes, request: Request, values: Values) -> Values:
+    """Before the last round the halves hold `a` and `b`. A redux gives `a ^ b`, and with it each finds the other."""
+    b = lanes.b
+    values = butterfly(lanes, request.monoid, values, range(request.log2_size - 1))
+    speaks = b.eq(b.and_(lanes.lane(), lanes.size // 2 - 1), 0)
+    others = (
+        b.xor(word, lanes.native_reduce(Opcode.XOR, b.select(speaks, word, 0))) for word in to_words(lanes.b, values)
+    )
+    return combine(lanes.b, request.monoid, values, from_words(lanes.b, request.monoid.types, others))
+
+
+def transpose(lanes: Lanes, request: Request, values: Values) -> Values:
+    """One tree for several values: a lane hands its partner half of them, and takes the other half off it.
+
+    lane     0        1        2        3
+    start    a b c d  a b c d  a b c d  a b c d
+    round 1  a b      c d      a b      c d
+    round 2  a        c        b        d          then plain rounds, and the same steps backwards
+    """
+    b, monoid = lanes.b, request.monoid
+    halvings = len(values).bit_length() - 1
+    for level in range(halvings):
+        is_upper, half = lanes.lane_has(1 << level), len(values) // 2
+        kept = b.select_each(is_upper, values[half:], values[:half])
+        taken = lanes.shuffle(ShuffleMode.XOR, b.select_each(is_upper, values[:half], values[half:]), 1 << level)
+        values = [combine(lanes.b, monoid, [own], [other])[0] for own, other in zip(kept, taken, strict=True)]
+    values = butterfly(lanes, monoid, values, range(halvings, request.log2_size))
+    for level in reversed(range(halvings)):
+        is_upper, others = lanes.lane_has(1 << level), lanes.shuffle(ShuffleMode.XOR, values, 1 << level)
+        values = b.select_each(is_upper, others + values, values + others)
+    return values

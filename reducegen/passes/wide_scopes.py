@@ -1,0 +1,172 @@
+"""Builds cluster and grid reductions from block reductions, so that they inherit every recipe.
+
+In a cluster, each block writes its total into every block's shared memory, and after one cluster barrier each
+thread combines them. In a grid, each block writes its total to the workspace and draws a ticket. The block that
+draws the last one combines the totals, in the order of the blocks, whichever block it is.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from reducegen.ir.builder import Builder
+from reducegen.ir.ops import (
+    Array,
+    Atomic,
+    Barrier,
+    ClusterBarrier,
+    Collective,
+    Const,
+    Exit,
+    Fence,
+    Kernel,
+    Kind,
+    Op,
+    Opcode,
+    Operand,
+    Region,
+    Scope,
+    Store,
+    Value,
+    walk,
+)
+from reducegen.ir.rewrite import Rewriter, combine, combine_all
+from reducegen.ir.types import BOOL, I32, I64, U32, Scalar
+from reducegen.passes.words import from_words, to_words, word_count
+
+Values = list[Operand]
+
+_TICKET_WORDS = 4  # one is used; the totals start on a 16-byte boundary
+
+
+def expand_wide_scopes(kernel: Kernel) -> Kernel:
+    if not _has_scope(kernel.body.ops, Scope.CLUSTER, Scope.GRID):
+        return kernel
+    expansion = _Expansion(kernel)
+    b, ops = expansion.builder, kernel.body.ops
+    if kernel.cluster > 1 and _has_scope(ops, Scope.CLUSTER):
+        # A block's shared memory may be written only once that block has started.
+        first = next(position for position, op in enumerate(ops) if _has_scope([op], Scope.CLUSTER))
+        b.emit(ClusterBarrier(step="announce", span=kernel.span))
+        expansion.rewrite_all(ops[:first])
+        b.emit(ClusterBarrier(step="wait", span=kernel.span))
+        ops = ops[first:]
+    expansion.rewrite_all(ops)
+    return replace(expansion.kernel, body=b.region())
+
+
+def _has_scope(ops: Sequence[Op], *scopes: Scope) -> bool:
+    return any(isinstance(op, Collective) and op.scope in scopes for op in walk(Region(tuple(ops))))
+
+
+class _Expansion(Rewriter):
+    def __init__(self, kernel: Kernel) -> None:
+        super().__init__(Builder(kernel.span))
+        self.kernel = kernel
+        self.turn = self.builder.variable(Const(I32, 0))  # which half of a cluster's slots is next, as in a block
+        self.state = [self.turn]
+
+    def rewrite(self, op: Op, operands: Values) -> Sequence[Operand]:
+        if isinstance(op, Collective) and op.scope is Scope.GRID:
+            return self._grid(op, operands)
+        if isinstance(op, Collective) and op.scope is Scope.CLUSTER:
+            return self._cluster(op, operands) if self.kernel.cluster > 1 else self._block(op, op.kind, operands)
+        return super().rewrite(op, operands)
+
+    def _block(self, op: Collective, kind: Kind, operands: Values) -> Values:
+        return list(super().rewrite(replace(op, scope=Scope.BLOCK, kind=kind), operands))
+
+    def _rank(self) -> Operand:
+        return self._ranked([self.builder.coordinate("thread_id", axis) for axis in range(3)], self.kernel.block)
+
+    def _ranked(self, position: Values, sizes: Sequence[Operand | int]) -> Operand:
+        b = self.builder
+        x, y, z = (b.convert(value, I64) for value in position)
+        return b.add(b.mul(b.add(b.mul(z, sizes[1]), y), sizes[0]), x)
+
+    def _shared(self, name: str, type: Scalar, size: int) -> Array:
+        array = Array(f"{name}{len(self.kernel.shared)}", type, (Const(I64, size),), "shared", self.builder.span)
+        self.kernel = replace(self.kernel, shared=(*self.kernel.shared, array))
+        return array
+
+    def _cluster(self, op: Collective, operands: Values) -> Values:
+        b, blocks = self.builder, self.kernel.cluster
+        arrays = [self._shared("cluster", type, 2 * blocks) for type in op.monoid.types]
+        totals, base = self._block(op, Kind.REDUCE, operands), b.mul(b.variables[self.turn], blocks)
+        own, rank = b.compute(Opcode.REM, b.coordinate("block_id"), blocks), self._rank()
+
+        def hand_out() -> None:
+            slot = b.convert(b.add(base, own), I64)
+            for array, total in zip(arrays, totals, strict=True):
+                for block in range(blocks):
+                    b.emit(Store(operands=(slot, total), array=array, cluster_block=block, span=op.span))
+
+        b.branch(b.eq(rank, 0), hand_out)
+        b.emit(ClusterBarrier(step="arrive", span=op.span))
+        b.emit(ClusterBarrier(step="wait", span=op.span))
+        b.variables[self.turn] = b.xor(b.variables[self.turn], 1)
+        return combine_all(b, op.monoid, [[b.load(a, [b.add(base, at)])[0] for a in arrays] for at in range(blocks)])
+
+    def _workspace(self, words_each: int) -> Array:
+        """Adds the parameter: a ticket counter that starts and ends at zero, then room for each block's total."""
+        host, prologue = Builder(self.builder.span), self.kernel.prologue
+        x, y, z = prologue.yields
+        size = host.add(host.mul(host.mul(host.mul(x, y), z), words_each), _TICKET_WORDS)
+        array = Array(f"workspace.{len(self.kernel.parameters)}", U32, (size,), "workspace", self.builder.span)
+        prologue = replace(prologue, ops=(*prologue.ops, *host.ops))
+        self.kernel = replace(self.kernel, parameters=(*self.kernel.parameters, array), prologue=prologue)
+        return array
+
+    def _grid(self, op: Collective, operands: Values) -> Values:
+        b, words_each = self.builder, word_count(op.monoid.types)
+        workspace, verdict = self._workspace(words_each), self._shared("is_last", BOOL, 1)
+        grid = [b.convert(b.coordinate("grid_dim", axis), I64) for axis in range(3)]
+        blocks, rank, zero = b.mul(b.mul(grid[0], grid[1]), grid[2]), self._rank(), Const(I64, 0)
+        totals = self._block(op, Kind.REDUCE, operands)
+
+        def place(block: Operand, word: int) -> Values:
+            return [b.add(b.mul(block, words_each), _TICKET_WORDS + word)]
+
+        def total_of(block: Operand) -> Values:
+            words = [b.load(workspace, place(block, word), coherent=True)[0] for word in range(words_each)]
+            return from_words(b, op.monoid.types, words)
+
+        def draw_ticket() -> None:
+            own = self._ranked([b.coordinate("block_id", axis) for axis in range(3)], grid)
+            for position, word in enumerate(to_words(b, totals)):
+                b.store(workspace, place(own, position), [word])
+            b.emit(Fence(span=op.span))
+            draw = Atomic(
+                results=(Value(U32),), operands=(zero, Const(U32, 1)), array=workspace, operator="add", span=op.span
+            )
+            b.store(verdict, [zero], [b.eq(b.convert(b.emit(draw)[0], I64), b.sub(blocks, 1))])
+            b.emit(Fence(span=op.span))
+
+        b.branch(b.eq(rank, 0), draw_ticket)
+        b.emit(Barrier(span=op.span))
+        b.emit(Exit(operands=(b.not_(b.load(verdict, [zero])[0]),), span=op.span))
+        share = b.compute(Opcode.DIV, b.add(blocks, self.kernel.threads - 1), self.kernel.threads)
+        start = b.mul(rank, share)
+        run = self._fold(op, total_of, start, b.compute(Opcode.MIN, b.add(start, share), blocks))
+        results = self._block(replace(op, call=f"{op.call} (last block)"), Kind.REDUCE, run)
+        b.emit(Exit(operands=(b.ne(rank, 0),), span=op.span))
+        b.store(workspace, [zero], [Const(U32, 0)])
+        return results
+
+    def _fold(self, op: Collective, item: Callable[[Operand], Values], start: Operand, stop: Operand) -> Values:
+        """Combines the items from `start` to `stop`, from the left; the identity if there are none."""
+        b = self.builder
+
+        def from_first() -> Values:
+            counter, *running = (b.variable(value) for value in (b.add(start, 1), *item(start)))
+
+            def one_round() -> Operand:
+                combined = combine(b, op.monoid, [b.variables[part] for part in running], item(b.variables[counter]))
+                b.variables.update(zip((counter, *running), (b.add(b.variables[counter], 1), *combined), strict=True))
+                return b.lt(b.variables[counter], stop)
+
+            b.branch(b.lt(b.variables[counter], stop), lambda: b.loop(one_round, [counter, *running]))
+            return [b.variables[part] for part in running]
+
+        return b.branch(b.lt(start, stop), from_first, lambda: op.monoid.identity)
