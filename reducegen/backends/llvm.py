@@ -1,0 +1,201 @@
+"""What the LLVM back ends share: the function, control flow and memory. A subclass spells the rest."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar
+
+from reducegen.backends.guards import guard_edge_cases
+from reducegen.backends.llvm_scalars import scalar_operation
+from reducegen.backends.llvm_text import FunctionWriter, Typed, constant, llvm_type
+from reducegen.ir.ops import (
+    Aligned,
+    Array,
+    Atomic,
+    Compute,
+    Const,
+    Exit,
+    If,
+    Kernel,
+    Load,
+    Loop,
+    Op,
+    Operand,
+    Region,
+    Store,
+)
+from reducegen.ir.types import BOOL, Scalar
+from reducegen.targets import Target
+
+_GLOBAL, _SHARED = "ptr addrspace(1)", "ptr addrspace(3)"
+
+
+class KernelEmitter(ABC):
+    calling_convention: ClassVar[str]
+    triple: ClassVar[str]
+    atomic_scope: ClassVar[str]
+
+    def __init__(self, kernel: Kernel, target: Target, fast_math: bool) -> None:
+        self.kernel, self.target, self.fast_math = guard_edge_cases(kernel), target, fast_math
+        self.w = FunctionWriter()
+        self.values: dict[Operand, Typed] = {}
+        self.pointers: dict[Array, Typed] = {}
+
+    @abstractmethod
+    def attributes(self) -> str:
+        """Of the kernel's function."""
+
+    @abstractmethod
+    def primitive(self, op: Op, operands: list[Typed]) -> Sequence[Typed]:
+        """Spells an operation that LLVM has no target-neutral form for."""
+
+    @classmethod
+    def module(cls, kernels: Sequence[Kernel], target: Target, fast_math: bool) -> str:
+        emitters = [cls(kernel, target, fast_math) for kernel in kernels]
+        functions = [emitter.function() for emitter in emitters]
+        declarations = {line: None for emitter in emitters for line in emitter.w.declarations.values()}
+        return "\n".join([f'target triple = "{cls.triple}"', "", *functions, *declarations, "!0 = !{}", ""])
+
+    def function(self) -> str:
+        kernel, parameters, shared = self.kernel, [], []
+        for parameter in (*kernel.parameters, *kernel.dimensions):
+            name = f"%arg.{parameter.name}"
+            if isinstance(parameter, Array):
+                self.pointers[parameter] = Typed(_GLOBAL, name)
+                parameters.append(str(self.pointers[parameter]))
+            else:
+                parameters.append(f"{_stored_type(parameter.value.type)} {name}")
+                self.values[parameter.value] = self._from_memory(
+                    Typed(_stored_type(parameter.value.type), name), parameter.value.type
+                )
+        for position, array in enumerate(kernel.shared):
+            self.pointers[array] = Typed(_SHARED, f"@{kernel.name}$shared{position}")
+            size = math.prod(size.bits for size in array.shape if isinstance(size, Const)) * array.element.bytes
+            shared.append(f"{self.pointers[array].name} = internal addrspace(3) global [{size} x i8] undef, align 16")
+        self.region(kernel.body)
+        head = f"define {self.calling_convention} void @{kernel.name}({', '.join(parameters)})"
+        return "\n".join(
+            [*shared, f"{head} convergent nounwind {self.attributes()} {{", *self.w.lines, "  ret void", "}", ""]
+        )
+
+    def read(self, operands: Sequence[Operand]) -> list[Typed]:
+        return [constant(operand) if isinstance(operand, Const) else self.values[operand] for operand in operands]
+
+    def region(self, region: Region) -> list[Typed]:
+        for op in region.ops:
+            self.values.update(zip(op.results, self.operation(op, self.read(op.operands)), strict=True))
+        return self.read(region.yields)
+
+    def operation(self, op: Op, operands: list[Typed]) -> Sequence[Typed]:
+        match op:
+            case Compute():
+                return [self.compute(op, operands)]
+            case If():
+                return self._branch(op, operands[0])
+            case Loop():
+                return self._loop(op, operands)
+            case Load():
+                return self._load(op, operands)
+            case Store(cluster_block=None):
+                rank = len(op.array.shape)
+                self.store(self.address(op.array, operands[:rank]), op.array.element, operands[rank:])
+                return []
+            case Aligned():
+                address = self.w.cast("ptrtoint", self.address(op.array, operands), "i64")
+                return [
+                    self.w.binary("icmp eq", self.w.binary("and", address, op.count * op.array.element.bytes - 1), 0)
+                ]
+            case Atomic():
+                rank = len(op.array.shape)
+                return [self.atomic(op, self.address(op.array, operands[:rank]), operands[rank:])]
+            case Exit():
+                leave, stay = self.w.fresh("leave"), self.w.fresh("stay")
+                self.w.do(f"br {operands[0]}, label %{leave}, label %{stay}")
+                self.w.start(leave)
+                self.w.do("ret void")
+                self.w.start(stay)
+                return []
+        return self.primitive(op, operands)
+
+    def compute(self, op: Compute, operands: list[Typed]) -> Typed:
+        return scalar_operation(self.w, op.opcode, op.operands[-1].type, op.results[0].type, operands, self.fast_math)
+
+    # Control flow
+
+    def _branch(self, op: If, condition: Typed) -> list[Typed]:
+        w = self.w
+        then, otherwise, after = (w.fresh(name) for name in ("then", "else", "endif"))
+        w.do(f"br {condition}, label %{then}, label %{otherwise}")
+        incoming = []
+        for label, arm in ((then, op.then), (otherwise, op.otherwise)):
+            w.start(label)
+            incoming.append([f"[{value.name}, %{w.label}]" for value in self.region(arm)])
+            w.do(f"br label %{after}")
+        w.start(after)
+        types = [llvm_type(result.type) for result in op.results]
+        return [w.let(type, f"phi {type} {a}, {b}") for type, a, b in zip(types, *incoming, strict=True)]
+
+    def _loop(self, op: Loop, initial: list[Typed]) -> list[Typed]:
+        w = self.w
+        before, head, after = w.label, w.fresh("loop"), w.fresh("endloop")
+        w.do(f"br label %{head}")
+        w.start(head)
+        first_phi = len(w.lines)
+        phis = [w.let(value.type, f"phi {value.type} [{value.name}, %{before}]") for value in initial]
+        self.values.update(zip(op.body.parameters, phis, strict=True))
+        again, *following = self.region(op.body)
+        for line, value in enumerate(following, first_phi):
+            w.lines[line] += f", [{value.name}, %{w.label}]"
+        w.do(f"br {again}, label %{head}, label %{after}")
+        w.start(after)
+        return following
+
+    # Memory
+
+    def address(self, array: Array, indices: Sequence[Typed]) -> Typed:
+        w, offset, base = self.w, indices[0], self.pointers[array]
+        for index, size in zip(indices[1:], self.read(array.shape[1:]), strict=True):
+            offset = w.binary("add", w.binary("mul", offset, size), index)
+        return w.let(base.type, f"getelementptr {_stored_type(array.element)}, {base}, {offset}")
+
+    def _load(self, op: Load, indices: list[Typed]) -> list[Typed]:
+        w, element, count = self.w, op.array.element, len(op.results)
+        part = _stored_type(element)
+        type = part if count == 1 else f"<{count} x {part}>"
+        # Not `noalias`, which loses stores across barriers. The launch refuses an output that overlaps an input.
+        unchanging = ", !invariant.load !0" if op.array.access == "in" else ""
+        source = f"{type}, {self.address(op.array, indices)}, align {count * element.bytes}{unchanging}"
+        loaded = w.let(type, f"load volatile {source}" if op.coherent else f"load {source}")
+        parts = [loaded] if count == 1 else [w.let(part, f"extractelement {loaded}, i32 {at}") for at in range(count)]
+        return [self._from_memory(value, element) for value in parts]
+
+    def store(self, address: Typed, element: Scalar, values: Sequence[Typed]) -> None:
+        w = self.w
+        parts = [w.cast("zext", value, _stored_type(element)) for value in values]
+        whole = parts[0]
+        if len(parts) > 1:
+            whole = Typed(f"<{len(parts)} x {whole.type}>", "poison")
+            for position, part in enumerate(parts):
+                whole = w.let(whole.type, f"insertelement {whole}, {part}, i32 {position}")
+        w.do(f"store {whole}, {address}, align {len(parts) * element.bytes}")
+
+    def atomic(self, op: Atomic, address: Typed, values: list[Typed]) -> Typed:
+        w, element = self.w, op.array.element
+        ordering = f"{self.atomic_scope} monotonic"
+        if op.operator == "cas":
+            pair = w.let(
+                f"{{{values[0].type}, i1}}", f"cmpxchg {address}, {values[0]}, {values[1]} {ordering} monotonic"
+            )
+            return w.let(values[0].type, f"extractvalue {pair}, 0")
+        name = {"exchange": "xchg", "add": "fadd" if element.is_float else "add"}.get(op.operator, op.operator)
+        name = f"u{name}" if name in ("min", "max") and not element.is_signed else name
+        return w.let(values[0].type, f"atomicrmw {name} {address}, {values[0]} {ordering}")
+
+    def _from_memory(self, value: Typed, type: Scalar) -> Typed:
+        return self.w.binary("icmp ne", value, 0) if type is BOOL else value
+
+
+def _stored_type(type: Scalar) -> str:
+    return "i8" if type is BOOL else llvm_type(type)

@@ -1,0 +1,91 @@
+"""LLVM IR as text: types, constants, and a writer for one function.
+
+Text, because `llvmlite.ir` has no bfloat, string attributes or sync scopes, and is several times slower.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from reducegen.ir.ops import Const
+from reducegen.ir.types import BF16, F16, F32, F64, Scalar
+
+_FLOAT_NAMES = {F16: "half", BF16: "bfloat", F32: "float", F64: "double"}
+
+
+class Typed(NamedTuple):
+    """An LLVM value. It formats as an argument, `i32 %v3`."""
+
+    type: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+
+def llvm_type(type: Scalar) -> str:
+    return _FLOAT_NAMES.get(type) or f"i{type.bits}"
+
+
+def suffix(type: Scalar) -> str:
+    """The type as the names of overloaded intrinsics spell it."""
+    return type.name if type.is_float else f"i{type.bits}"
+
+
+def constant(value: Const) -> Typed:
+    if value.type.is_float:
+        return Typed(llvm_type(value.type), f"bitcast (i{value.type.bits} {value.bits} to {llvm_type(value.type)})")
+    return Typed(llvm_type(value.type), str(value.bits))
+
+
+def i32(number: int) -> Typed:
+    return Typed("i32", str(number))
+
+
+class FunctionWriter:
+    def __init__(self) -> None:
+        self.lines = ["entry:"]
+        self.label = "entry"
+        self.declarations: dict[str, str] = {}
+        self._names = 0
+
+    def fresh(self, prefix: str = "%v") -> str:
+        self._names += 1
+        return f"{prefix}{self._names}"
+
+    def do(self, instruction: str) -> None:
+        self.lines.append(f"  {instruction}")
+
+    def let(self, type: str, instruction: str) -> Typed:
+        result = Typed(type, self.fresh())
+        self.lines.append(f"  {result.name} = {instruction}")
+        return result
+
+    def start(self, label: str) -> None:
+        self.lines.append(f"{label}:")
+        self.label = label
+
+    def binary(self, instruction: str, left: Typed, right: Typed | int) -> Typed:
+        type = "i1" if "cmp" in instruction else left.type
+        return self.let(type, f"{instruction} {left}, {right if isinstance(right, int) else right.name}")
+
+    def cast(self, instruction: str, value: Typed, type: str) -> Typed:
+        return value if value.type == type else self.let(type, f"{instruction} {value} to {type}")
+
+    def select(self, condition: Typed, chosen: Typed, other: Typed) -> Typed:
+        return self.let(chosen.type, f"select {condition}, {chosen}, {other}")
+
+    def call(self, type: str, intrinsic: str, *arguments: Typed, flags: str = "") -> Typed:
+        self.declarations[intrinsic] = f"declare {type} @{intrinsic}({', '.join(a.type for a in arguments)})"
+        return self._call(type, f"call {flags}{type} @{intrinsic}", arguments, "")
+
+    def assembly(self, type: str, text: str, constraints: str, arguments: Sequence[Typed], attributes: str) -> Typed:
+        return self._call(type, f'call {type} asm sideeffect "{text}", "{constraints}"', arguments, f" {attributes}")
+
+    def _call(self, type: str, callee: str, arguments: Sequence[Typed], attributes: str) -> Typed:
+        instruction = f"{callee}({', '.join(map(str, arguments))}){attributes}"
+        if type != "void":
+            return self.let(type, instruction)
+        self.do(instruction)
+        return Typed("void", "")

@@ -1,0 +1,145 @@
+"""NVIDIA: the primitives as NVVM intrinsics."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from reducegen.backends import llvm_driver
+from reducegen.backends.llvm import KernelEmitter
+from reducegen.backends.llvm_text import Typed, i32
+from reducegen.ir.ops import (
+    Barrier,
+    ClusterBarrier,
+    Compute,
+    Coordinate,
+    Fence,
+    Mark,
+    MatrixProduct,
+    NativeReduce,
+    Op,
+    Opcode,
+    Publish,
+    Shuffle,
+    ShuffleMode,
+    Store,
+    Vote,
+)
+from reducegen.ir.types import F32
+from reducegen.targets import Feature, Target
+
+# Always the whole warp: a member mask that depends on the lane is very slow. Lanes that do not exist are not awaited.
+_FULL_MASK = i32(-1)
+_SHUFFLES = {ShuffleMode.INDEX: "idx", ShuffleMode.XOR: "bfly", ShuffleMode.DOWN: "down", ShuffleMode.UP: "up"}
+_FLOAT_REDUX = {Opcode.MIN: "fmin.NaN", Opcode.MAX: "fmax.NaN", Opcode.NANMIN: "fmin", Opcode.NANMAX: "fmax"}
+_APPROXIMATIONS = {
+    Opcode.FAST_EXP2: "ex2.approx.ftz.f32",
+    Opcode.FAST_LOG2: "lg2.approx.ftz.f",
+    Opcode.FAST_RCP: "rcp.approx.ftz.f",
+    Opcode.FAST_RSQRT: "rsqrt.approx.ftz.f",
+    Opcode.FAST_SIN: "sin.approx.ftz.f",
+    Opcode.FAST_COS: "cos.approx.ftz.f",
+}
+_CLUSTER_STEPS = {"announce": "arrive.relaxed", "arrive": "arrive", "wait": "wait"}
+_SPECIAL_REGISTERS = {"thread_id": "tid", "block_id": "ctaid", "grid_dim": "nctaid"}
+_REGISTER_CLASSES = {1: ("pred", "b"), 16: ("b16", "h"), 32: ("b32", "r"), 64: ("b64", "l")}
+# A mark keeps its place among the warp instructions, but loads and stores may move past it.
+_MARK_EFFECTS = "convergent nounwind willreturn memory(inaccessiblemem: readwrite)"
+
+
+def to_ptx(llvm_ir: str, target: Target) -> str:
+    assert target.ptx_version
+    return llvm_driver.assemble(llvm_ir, NvptxEmitter.triple, target.name, "+ptx{}{}".format(*target.ptx_version))
+
+
+class NvptxEmitter(KernelEmitter):
+    calling_convention = "ptx_kernel"
+    triple = "nvptx64-nvidia-cuda"
+    atomic_scope = ""
+
+    def attributes(self) -> str:
+        cluster = f' "nvvm.cluster_dim"="{self.kernel.cluster},1,1"' if self.kernel.cluster > 1 else ""
+        return f'"nvvm.reqntid"="{",".join(map(str, self.kernel.block))}"{cluster}'
+
+    def compute(self, op: Compute, operands: list[Typed]) -> Typed:
+        w, type = self.w, op.results[0].type
+        if op.opcode in _APPROXIMATIONS:
+            return w.call("float", f"llvm.nvvm.{_APPROXIMATIONS[op.opcode]}", *operands)
+        passes_nan_on = type is F32 and Feature.NAN_MINMAX in self.target.features
+        if op.opcode in (Opcode.MIN, Opcode.MAX) and type.is_float and not passes_nan_on:
+            # PTX's own min and max order the zeros already, which LLVM's expansion would do again.
+            number = w.call(operands[0].type, f"llvm.{op.opcode}imumnum.{type}", *operands)
+            return w.select(w.binary("fcmp uno", *operands), Typed(number.type, "0x7FF8000000000000"), number)
+        return super().compute(op, operands)
+
+    def primitive(self, op: Op, operands: list[Typed]) -> Sequence[Typed]:
+        w = self.w
+        match op:
+            case Coordinate():
+                return [self._coordinate(op)]
+            case Shuffle():
+                clamp = (32 - (1 << op.log2_width)) << 8 | (0 if op.mode is ShuffleMode.UP else 31)
+                return [
+                    w.call("i32", f"llvm.nvvm.shfl.sync.{_SHUFFLES[op.mode]}.i32", _FULL_MASK, *operands, i32(clamp))
+                ]
+            case NativeReduce():
+                type = op.results[0].type
+                is_unsigned = op.opcode in (Opcode.MIN, Opcode.MAX) and not type.is_signed
+                name = _FLOAT_REDUX[op.opcode] if type.is_float else f"u{op.opcode}" if is_unsigned else op.opcode
+                return [w.call(operands[0].type, f"llvm.nvvm.redux.sync.{name}", operands[0], _FULL_MASK)]
+            case Vote():
+                return [
+                    w.call(
+                        "i32" if op.kind == "ballot" else "i1", f"llvm.nvvm.vote.{op.kind}.sync", _FULL_MASK, *operands
+                    )
+                ]
+            case MatrixProduct():
+                zero = Typed("double", "-0.0")
+                pair = w.call("{double, double}", "llvm.nvvm.mma.m8n8k4.row.col.f64", *operands, zero, zero)
+                return [w.let("double", f"extractvalue {pair}, {position}") for position in range(2)]
+            case Mark():
+                return [self._mark(op, operands[0])]
+            case Publish():
+                self._publish(op, *operands)
+            case Store(cluster_block=int(block)):
+                own = self.address(op.array, operands[:-1])
+                other = w.call("ptr addrspace(7)", "llvm.nvvm.mapa.shared.cluster", own, i32(block))
+                self.store(other, op.array.element, operands[-1:])
+            case ClusterBarrier():
+                w.call("void", f"llvm.nvvm.barrier.cluster.{_CLUSTER_STEPS[op.step]}.aligned")
+            case Fence():
+                # Inline, since LLVM drops the ordering and the scope of atomics here.
+                is_scoped = Feature.SCOPED_FENCE in self.target.features
+                w.assembly("void", "fence.acq_rel.gpu;" if is_scoped else "membar.gl;", "~{memory}", [], "nounwind")
+            case _:
+                assert isinstance(op, Barrier), op
+                w.call("void", "llvm.nvvm.barrier.cta.sync.aligned.all", i32(0))
+        return []
+
+    def _special(self, register: str, axis: int) -> Typed:
+        return self.w.call("i32", f"llvm.nvvm.read.ptx.sreg.{register}.{'xyz'[axis]}")
+
+    def _coordinate(self, op: Coordinate) -> Typed:
+        if op.name in _SPECIAL_REGISTERS:
+            return self._special(_SPECIAL_REGISTERS[op.name], op.axis)
+        w, rank = self.w, i32(0)
+        for axis in (2, 1, 0):
+            if self.kernel.block[axis] > 1:
+                rank = w.binary("add", w.binary("mul", rank, self.kernel.block[axis]), self._special("tid", axis))
+        return w.binary("and", rank, 31) if op.name == "lane" else w.binary("lshr", rank, 5)
+
+    def _mark(self, op: Mark, value: Typed) -> Typed:
+        """A move with a comment, which names the value's register. ptxas removes the move."""
+        w, bits = self.w, op.results[0].type.bits
+        kind, constraint = _REGISTER_CLASSES[16 if bits == 8 else bits]
+        carried = w.cast("zext", value, "i16") if bits == 8 else w.cast("bitcast", value, f"i{bits}")
+        text = f"mov.{kind} $0, $1; // reducegen site {op.site} {op.direction} {op.position}"
+        moved = w.assembly(carried.type, text, f"={constraint},{constraint}", [carried], _MARK_EFFECTS)
+        return w.cast("trunc" if bits == 8 else "bitcast", moved, value.type)
+
+    def _publish(self, op: Publish, condition: Typed, index: Typed, *words: Typed) -> None:
+        w = self.w
+        address = w.cast("ptrtoint", self.address(op.array, [w.cast("zext", index, "i64")]), "i64")
+        sources = ", ".join(f"${position + 2}" for position in range(len(words)))
+        access = f".v{len(words)}.b32 [$1], {{{sources}}}" if len(words) > 1 else f".b32 [$1], {sources}"
+        constraints = ",".join(["b", "l", *"r" * len(words), "~{memory}"])
+        w.assembly("void", f"@$0 st.shared{access};", constraints, [condition, address, *words], "convergent nounwind")
