@@ -1,0 +1,64 @@
+"""The instructions that move data between lanes."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from reducegen.ir.ops import Const, NativeReduce, Opcode, Shuffle, ShuffleMode, Vote
+from reducegen.sim.scalars import DTYPES, Data, compute, constant
+from reducegen.sim.threads import Gap, Held, Threads, choose, merge_gaps
+
+
+def source_ranks(threads: Threads, mode: ShuffleMode, selector: Data, width: int) -> Data:
+    """Whom each thread reads: itself, where the source would be outside its group of `width` lanes."""
+    own, selector = threads.rank % width, selector.astype(np.int64)
+    match mode:
+        case ShuffleMode.INDEX:
+            source = selector % width
+        case ShuffleMode.XOR:
+            source = own ^ (selector % width)
+        case _:
+            source = own + (selector % 2**32) * (1 if mode is ShuffleMode.DOWN else -1)
+    return np.where((source >= 0) & (source < width), threads.rank - own + source, threads.rank)
+
+
+def shuffle(threads: Threads, op: Shuffle, word: Held, selector: Data) -> Held:
+    ranks = source_ranks(threads, op.mode, selector, 1 << op.log2_width)
+    moved, missing = threads.take(word, ranks), (ranks >= threads.kernel.threads) & threads.exists
+    return Held(moved.data, merge_gaps([moved.gap, Gap(missing, op.span)])) if missing.any() else moved
+
+
+def native_reduce(threads: Threads, op: NativeReduce, value: Data) -> Data:
+    type = op.results[0].type
+    neutral = constant(Const(type, 0)) if op.opcode in (Opcode.ADD, Opcode.XOR) else None
+    if not threads.exists.all():  # the other operators are not changed by counting lane 0 again
+        filler = threads.take(Held(value), threads.rank - threads.lane) if neutral is None else Held(neutral)
+        value = choose(threads.exists, Held(value), filler).data
+    totals = _by_subgroup(threads, value)
+    while totals.shape[2] > 1:
+        totals = compute(op.opcode, type, [totals[:, :, 0::2], totals[:, :, 1::2]])
+    return _to_every_lane(threads, totals[:, :, 0])
+
+
+def vote(threads: Threads, op: Vote, flag: Data) -> Data:
+    if op.kind == "all":
+        return _to_every_lane(threads, _by_subgroup(threads, flag | ~threads.exists).min(axis=2))
+    dtype = DTYPES[op.results[0].type] if op.kind == "ballot" else np.dtype(np.uint64)
+    bits = _by_subgroup(threads, (flag & threads.exists).astype(dtype) << threads.lane.astype(dtype))
+    return _to_every_lane(threads, bits.sum(axis=2, dtype=dtype).astype(DTYPES[op.results[0].type]))
+
+
+def matrix_product(threads: Threads, left: Data, right: Data) -> list[Data]:
+    a, b = (_by_subgroup(threads, data).reshape(data.shape[0], -1, 8, 4) for data in (left, right))
+    products = a[:, :, :, None, :] * b[:, :, None, :, :]
+    result = (((-0.0 + products[..., 0]) + products[..., 1]) + products[..., 2]) + products[..., 3]
+    pairs = result.reshape(result.shape[0], -1, 2)
+    return [pairs[:, :, 0], pairs[:, :, 1]]
+
+
+def _by_subgroup(threads: Threads, data: Data) -> Data:
+    return threads.spread(data).reshape(data.shape[0], -1, threads.subgroup_size)
+
+
+def _to_every_lane(threads: Threads, totals: Data) -> Data:
+    return np.repeat(totals, threads.subgroup_size, axis=1)
