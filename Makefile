@@ -1,0 +1,29 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint clean
+
+demo: $(VENV)/.installed
+	$(BIN)/reducegen prove examples/warp_sum.rk --arch sm_80 --expect redux
+	$(BIN)/reducegen prove examples/warp_sum.rk --arch sm_75 --expect shuffle
+	mkdir -p build
+	$(BIN)/python -c "import numpy; numpy.save('build/x.npy', numpy.arange(128, dtype='u4'))"
+	$(BIN)/reducegen run examples/warp_sum.rk x=build/x.npy
+
+test: $(VENV)/.installed
+	$(BIN)/pytest -q -n auto --maxprocesses 8
+
+lint: $(VENV)/.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+clean:
+	rm -rf $(VENV) build
+
+$(VENV)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@

@@ -1,0 +1,3 @@
+from reducegen.cli import main
+
+main()

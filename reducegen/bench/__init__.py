@@ -1,0 +1,1 @@
+"""Times kernels on the GPU, after checking their results."""

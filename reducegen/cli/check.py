@@ -1,0 +1,38 @@
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+
+from reducegen.cli.options import File, KernelName, Shared, assignments, selected_kernels, with_shared_options
+from reducegen.ir.ops import Argument
+
+Sizes = Annotated[
+    list[str] | None, typer.Argument(metavar="[NAME=VALUE]...", help="Dimensions, scalars or inputs: n=1000 x=in.npy")
+]
+
+_ELEMENTS = 1 << 13
+
+
+@with_shared_options
+def command(shared: Shared, file: File, arguments: Sizes = None, kernel: KernelName = None) -> None:
+    """Run the lowered kernels on edge and random inputs, against the collectives' definitions."""
+    from reducegen.check import check_kernel
+    from reducegen.check.inputs import plan_trial
+    from reducegen.cli.data import read_arguments, refuse_unknown
+
+    pairs, unit = assignments(arguments), shared.unit(file)
+    kernels = selected_kernels(unit, kernel)
+    refuse_unknown((unit.signatures[compiled.written.name] for compiled in kernels), pairs)
+    print(f"checking for {unit.options.target.name} on {unit.device.description}", flush=True)
+    for compiled in kernels:
+        written = compiled.written
+        given = read_arguments(unit.signatures[written.name], pairs)
+        launch = plan_trial(compiled.lowered, given.arrays, given.numbers, _ELEMENTS)
+        named = [*written.dimensions, *(p for p in written.parameters if isinstance(p, Argument))]
+        sizes = "".join(f" {argument.name}={launch.values[argument.value].number}" for argument in named)
+        for outcome in check_kernel(compiled, unit.device, launch, given.arrays):
+            verdict = (
+                f"skipped, since {outcome.skipped}" if outcome.skipped else f"ok, {outcome.elements} elements match"
+            )
+            print(f"{written.name}{sizes}, {outcome.case} inputs: {verdict}", flush=True)

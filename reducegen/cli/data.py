@@ -1,0 +1,74 @@
+"""Reads the `name=value` arguments of a command: numbers, and arrays in .npy files."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from reducegen.errors import LaunchError, suggestion
+from reducegen.frontend.program import Signature
+from reducegen.ir.types import BF16
+from reducegen.runtime.params import read_number
+from reducegen.sim.scalars import DTYPES, Data
+
+
+@dataclass
+class Arguments:
+    arrays: dict[str, Data] = field(default_factory=dict)
+    numbers: dict[str, object] = field(default_factory=dict)
+    destinations: dict[str, Path] = field(default_factory=dict)  # of the arrays that the kernel writes
+
+
+def read_arguments(signature: Signature, pairs: Mapping[str, str]) -> Arguments:
+    """Those of the pairs that this kernel has a use for."""
+    arguments = Arguments()
+    access = {p.name: p.access for p in signature.parameters if p.dimension_names is not None}
+    for name, text in pairs.items():
+        if name in access:
+            if access[name] != "out":
+                arguments.arrays[name] = _load(name, Path(text))
+            if access[name] != "in":
+                arguments.destinations[name] = Path(text)
+        elif name in _names(signature):
+            if (number := read_number(text)) is None:
+                raise LaunchError(f"argument `{name}` must be a number, not `{text}`")
+            arguments.numbers[name] = number
+    return arguments
+
+
+def refuse_unknown(signatures: Iterable[Signature], pairs: Mapping[str, str]) -> None:
+    signatures = list(signatures)
+    known = {name for signature in signatures for name in _names(signature)}
+    for name in pairs.keys() - known:
+        is_generic = any(name in signature.generics for signature in signatures)
+        hint = f"write `-D {name}={pairs[name]}`" if is_generic else suggestion(name, known)
+        raise LaunchError(
+            f"there is no argument or dimension `{name}`", hint=hint or "there are " + ", ".join(sorted(known))
+        )
+
+
+def _names(signature: Signature) -> set[str]:
+    names = {name for p in signature.parameters for name in (p.name, *(p.dimension_names or ())) if name}
+    return names - set(signature.generics)
+
+
+def _load(name: str, path: Path) -> Data:
+    try:
+        with path.open("rb") as file:
+            data: Data = np.lib.format.read_array(file, allow_pickle=False)
+    except OSError as error:
+        raise LaunchError(f"cannot read {path} for `{name}`: {error.strerror or error}") from None
+    except Exception as error:  # NumPy's header parser raises many kinds
+        hint = "write it with `numpy.save`, from an array of numbers"
+        raise LaunchError(f"{path}, for `{name}`, is not a whole .npy array: {error}", hint=hint) from None
+    return data.view(DTYPES[BF16]) if data.dtype == "V2" else data  # how NumPy saves bfloat16
+
+
+def as_npy(data: Data) -> bytes:
+    buffer = io.BytesIO()
+    np.save(buffer, data, allow_pickle=False)
+    return buffer.getvalue()

@@ -1,0 +1,71 @@
+from __future__ import annotations
+
+import os
+from dataclasses import asdict
+from enum import StrEnum, auto
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from reducegen.cli.options import AsJson, KernelName, Shared, note, selected_kernels, with_shared_options
+from reducegen.cli.output import print_json
+from reducegen.errors import Source
+from reducegen.proof.report import Report, listed
+
+
+class Expectation(StrEnum):
+    REDUX = auto()
+    SHUFFLE = auto()
+
+
+@with_shared_options
+def command(
+    shared: Shared,
+    file: Annotated[Path, typer.Argument(help="A .rk file, or anyone's .ptx.", show_default=False, readable=False)],
+    expect: Annotated[Expectation | None, typer.Option(help="Fail unless the reductions take this path.")] = None,
+    kernel: KernelName = None,
+    ptx: Annotated[Path | None, typer.Option(help="Check this PTX against the source.", readable=False)] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check the instructions that are really in the code against the plan and the floor."""
+    if file.suffix.lower() == ".ptx":
+        if ptx:
+            raise typer.BadParameter("--ptx is checked against a .rk file, not against more PTX")
+        report = _prove_foreign(shared, file, kernel)
+    else:
+        unit = shared.unit(file)
+        selected_kernels(unit, kernel)
+        report = unit.prove(kernel, Source.read(ptx) if ptx else None)
+    if expect:
+        report.expect(expect)
+    if as_json:
+        print_json({"ok": report.ok, **asdict(report), "problems": report.all_problems})
+    else:
+        _print(report)
+    for problem in report.all_problems:
+        note(f"{file}: error: {problem}")
+    raise typer.Exit(0 if report.ok else 1)
+
+
+def _prove_foreign(shared: Shared, file: Path, kernel: str | None) -> Report:
+    from reducegen.proof.paths import prove_foreign
+    from reducegen.ptx import parse_ptx
+
+    module = parse_ptx(Source.read(file))
+    names_a_floor = shared.arch or os.environ.get("REDUCEGEN_ARCH")  # the GPU here says nothing about this file
+    return prove_foreign(module, shared.options().target.name if names_a_floor else module.target, kernel)
+
+
+def _print(report: Report) -> None:
+    for kernel in report.kernels:
+        print(f"{kernel.name}: {kernel.path} path ({listed(kernel.found)})")
+        for site in kernel.sites:
+            calls = ", ".join(f"line {line} {call}" for line, call in zip(site.lines, site.calls, strict=True))
+            copies = f", in each of {site.copies} copies" if site.copies > 1 else ""
+            verdict = "FAILED" if site.problems else "ok"
+            counts = f"promised {listed(site.promised)}; found {listed(site.found)}{copies}"
+            print(f"  {calls}: {site.recipe} {counts}: {verdict}")
+        for text in kernel.notes:
+            print(f"  note: {text}")
+    print(f"ok: nothing exceeds {report.floor}" if report.ok else f"FAILED: {len(report.all_problems)} problem(s)")

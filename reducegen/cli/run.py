@@ -1,0 +1,37 @@
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+
+from reducegen.cli.options import File, KernelName, Shared, assignments, note, with_shared_options
+from reducegen.cli.output import write_files
+from reducegen.errors import LaunchError
+
+Pairs = Annotated[list[str] | None, typer.Argument(metavar="[NAME=VALUE]...", help="x=in.npy eps=1e-5 y=out.npy")]
+
+
+@with_shared_options
+def command(shared: Shared, file: File, arguments: Pairs = None, kernel: KernelName = None) -> None:
+    """Run a kernel on .npy files. An output with no file named is printed; an inout file is updated."""
+    from reducegen.cli.data import as_npy, read_arguments, refuse_unknown
+
+    pairs, unit = assignments(arguments), shared.unit(file)
+    if kernel is None and len(unit.signatures) > 1:
+        raise LaunchError(f"{file} has several kernels", hint="name one with --kernel: " + ", ".join(unit.signatures))
+    name = kernel or next(iter(unit.signatures))
+    if name not in unit.signatures:
+        raise LaunchError(unit.no_such_kernel(name))
+    signature = unit.signatures[name]
+    refuse_unknown([signature], pairs)
+    given = read_arguments(signature, pairs)
+    if len({path.resolve() for path in given.destinations.values()}) < len(given.destinations):
+        raise LaunchError("two outputs name the same file, so one would be lost")
+    returned = unit.function(name)(**given.arrays, **given.numbers)
+    names = [parameter.name for parameter in signature.parameters if parameter.access == "out"]
+    outputs = dict(zip(names, returned if len(names) > 1 else [returned], strict=False))
+    write_files({path: as_npy((given.arrays | outputs)[array]) for array, path in given.destinations.items()})
+    note(f"ran {name} for {unit.options.target.name} on {unit.device.description}")
+    for array, data in outputs.items():
+        if array not in given.destinations:
+            print(f"{array} = {data}")

@@ -1,0 +1,23 @@
+from __future__ import annotations
+
+from reducegen.cli.options import AsJson
+from reducegen.cli.output import print_json, print_table
+from reducegen.targets import TARGETS, Feature
+
+
+def command(as_json: AsJson = False) -> None:
+    """List the targets, and what each can do."""
+    rows = [
+        {
+            "name": target.name,
+            "subgroup_size": target.subgroup_size,
+            "ptx_version": target.ptx_version and "{}.{}".format(*target.ptx_version),
+            "features": [str(feature) for feature in Feature if feature in target.features],
+        }
+        for target in TARGETS.values()
+    ]
+    if as_json:
+        print_json(rows)
+    else:
+        cells = [[" ".join(cell) if isinstance(cell, list) else cell or "-" for cell in row.values()] for row in rows]
+        print_table([["target", "lanes", "PTX", "features"], *cells])

@@ -1,0 +1,59 @@
+"""The way from source to code, one kernel at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from reducegen import backends
+from reducegen.errors import CompileError, Source
+from reducegen.frontend.kernels import Binding
+from reducegen.frontend.program import Program
+from reducegen.ir.ops import Kernel
+from reducegen.ir.plan import Site
+from reducegen.ir.printer import print_kernel
+from reducegen.passes import Options, lower
+
+
+@dataclass(frozen=True, eq=False)
+class Compiled:
+    """A kernel for one target, with its type and constant parameters fixed."""
+
+    written: Kernel  # with its collectives
+    lowered: Kernel
+    sites: tuple[Site, ...]
+    options: Options
+
+
+def read_program(source: Source, options: Options) -> Program:
+    with _within_stack(source):
+        program = Program(source, options.target)
+        program.check_functions()
+    return program
+
+
+def compile_kernel(program: Program, name: str, bindings: Mapping[str, Binding], options: Options) -> Compiled:
+    with _within_stack(program.source):
+        written = program.translate(name, bindings)
+        return Compiled(written, *lower(written, options), options)
+
+
+def emit(kind: str | None, kernels: Sequence[Compiled]) -> backends.Code:
+    """The kernels as one module. With no kind, the form that the target's driver loads."""
+    options = kernels[0].options
+    if kind == "ir":
+        parts = [
+            (f"// {stage}\n", getattr(compiled, stage)) for compiled in kernels for stage in ("written", "lowered")
+        ]
+        return "\n".join(heading + print_kernel(kernel) for heading, kernel in parts)
+    lowered = [compiled.lowered for compiled in kernels]
+    return backends.emit(kind or backends.default_kind(options.target), lowered, options.target, options.fast_math)
+
+
+@contextmanager
+def _within_stack(source: Source) -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        raise CompileError(f"{source.name} nests too deeply", hint="split long expressions with `let`") from None

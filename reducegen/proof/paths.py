@@ -1,0 +1,87 @@
+"""Path proofs: the instructions that are really in the PTX, against those that the plan promised."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from reducegen.errors import CompileError, suggestion
+from reducegen.ir.ops import Collective
+from reducegen.ir.plan import Site, path_of, spelling
+from reducegen.proof.census import census
+from reducegen.proof.floor import floor_violations
+from reducegen.proof.report import KernelReport, Report, SiteReport, listed
+from reducegen.proof.sites import MarkedBody
+from reducegen.ptx import Function, PtxModule
+
+
+def prove_foreign(module: PtxModule, floor: str, kernel: str | None = None) -> Report:
+    """What anyone's PTX does, kernel by kernel, with the functions that each calls."""
+    kernels = {function.name: function for function in module.functions if function.is_kernel}
+    kernels = kernels or {function.name: function for function in module.functions}
+    if kernel is not None and kernel not in kernels:
+        hint = suggestion(kernel, kernels) or "it has " + ", ".join(kernels)
+        raise CompileError(f"{module.source.name} has no kernel `{kernel}`", hint=hint)
+    reports = [_survey(module, function, floor) for name, function in kernels.items() if kernel in (None, name)]
+    return Report(floor, reports, [] if reports else [f"{module.source.name} defines no kernel"])
+
+
+def prove_plans(module: PtxModule, floor: str, plans: Mapping[str, Sequence[Site]], is_own: bool) -> Report:
+    """Holds each kernel to its plan. Only in the compiler's own output may a site be missing, as unreachable."""
+    kernels = {function.name: function for function in module.functions if function.is_kernel}
+    report = Report(
+        floor, [], [f"{module.source.name} has no kernel `{name}`" for name in plans if name not in kernels]
+    )
+    for name in (name for name in plans if name in kernels):
+        kernel, body = _survey(module, kernels[name], floor), MarkedBody(kernels[name])
+        if body.marks or is_own:
+            _compare_sites(kernel, body, plans[name], is_own)
+        else:
+            _compare_totals(kernel, plans[name])
+        report.kernels.append(kernel)
+    return report
+
+
+def _survey(module: PtxModule, function: Function, floor: str) -> KernelReport:
+    found = census(instruction for reached in module.reachable(function) for instruction in reached.instructions)
+    return KernelReport(function.name, path_of(found), found, problems=floor_violations(module, function, floor))
+
+
+def _compare_sites(kernel: KernelReport, body: MarkedBody, sites: Sequence[Site], is_own: bool) -> None:
+    claimed: set[int] = set()
+    for site in sites:
+        copies = body.copies(site)
+        counts = [census(body.instructions(copy.places)) for copy in copies]
+        found = next((count for count in counts if count != site.promised), counts[0] if counts else {})
+        report = SiteReport(
+            calls=[spelling(call) for call in site.calls],
+            lines=[call.span.line for call in site.calls],
+            recipe=site.choice.winner.recipe,
+            promised=dict(site.promised),
+            found=found,
+            path=path_of(found),
+            copies=len(copies),
+            is_reduction=isinstance(site.calls[0], Collective) and site.calls[0].kind.is_reduction,
+        )
+        if not copies and is_own:
+            kernel.notes.append(f"line {report.lines[0]} can never be reached, so it has no code")
+        elif not copies or not all(copy.is_closed for copy in copies):
+            report.problems.append("its marks are missing from the PTX, or control leaves it early")
+        elif found != site.promised:
+            report.problems.append(f"the plan promised {listed(report.promised)}, but the PTX has {listed(found)}")
+        claimed.update(*(copy.places for copy in copies))
+        kernel.sites.append(report)
+    if stray := _without_barriers(Counter(kernel.found) - Counter(census(body.instructions(claimed)))):
+        kernel.problems.append(f"outside every collective, the PTX has {listed(stray)}")
+
+
+def _compare_totals(kernel: KernelReport, sites: Sequence[Site]) -> None:
+    kernel.notes.append("this PTX has no site marks, so only the kernel's totals are compared")
+    promised = sum((Counter(site.promised) for site in sites), Counter[str]())
+    if _without_barriers(promised) != _without_barriers(kernel.found) or promised - Counter(kernel.found):
+        kernel.problems.append(f"the plan promised {listed(promised)}, but the PTX has {listed(kernel.found)}")
+
+
+def _without_barriers(counts: Mapping[str, int]) -> dict[str, int]:
+    """The source may hold barriers of its own, which belong to no site."""
+    return {name: count for name, count in counts.items() if not name.startswith("barrier")}

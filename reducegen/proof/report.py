@@ -1,0 +1,73 @@
+"""What a proof found."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+
+@dataclass(slots=True)
+class SiteReport:
+    """One collective, or several that were fused."""
+
+    calls: list[str]
+    lines: list[int]  # in the source
+    recipe: str
+    promised: dict[str, int]
+    found: dict[str, int]
+    path: str  # from what was found
+    copies: int  # an unrolled loop repeats a site, and each copy is checked
+    is_reduction: bool
+    problems: list[str] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class KernelReport:
+    name: str
+    path: str
+    found: dict[str, int]
+    sites: list[SiteReport] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def all_problems(self) -> list[str]:
+        at_sites = [f"line {s.lines[0]}, {s.calls[0]}: {problem}" for s in self.sites for problem in s.problems]
+        return [f"{self.name}: {problem}" for problem in (*at_sites, *self.problems)]
+
+
+@dataclass(slots=True)
+class Report:
+    floor: str
+    kernels: list[KernelReport]
+    problems: list[str] = field(default_factory=list)
+
+    @property
+    def all_problems(self) -> list[str]:
+        return [problem for kernel in self.kernels for problem in kernel.all_problems] + self.problems
+
+    @property
+    def ok(self) -> bool:
+        return not self.all_problems
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def expect(self, path: str) -> None:
+        """Adds a problem wherever the code does not take the `redux` or the `shuffle` path.
+
+        `redux` asks for at least one redux, in each reduction that a source names, or else in each kernel that
+        crosses lanes. `shuffle` asks for shuffles and no redux.
+        """
+        claims: list[SiteReport | KernelReport] = []
+        for kernel in self.kernels:
+            reductions = [site for site in kernel.sites if site.is_reduction and site.path != "none"]
+            claims += reductions or ([kernel] if kernel.path != "none" else [])
+        if not claims:
+            self.problems.append(f"expected the {path} path, but nothing here crosses lanes")
+        for claim in claims:
+            if not ("redux" in claim.path if path == "redux" else claim.path == path):
+                claim.problems.append(f"expected the {path} path, but found {claim.path} ({listed(claim.found)})")
+
+
+def listed(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count} {name}" for name, count in sorted(counts.items())) or "nothing"

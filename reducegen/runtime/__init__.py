@@ -1,0 +1,1 @@
+"""Runs compiled kernels: checks a call's arguments, and hands them to a device."""

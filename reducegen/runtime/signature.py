@@ -1,0 +1,55 @@
+"""Matches a Python call to a kernel's signature, and infers its type and constant parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from reducegen.errors import LaunchError, suggestion
+from reducegen.frontend.kernels import Binding
+from reducegen.frontend.program import Signature
+from reducegen.ir.types import BOOL, F32, I32, I64
+from reducegen.runtime.launch import Layout, scalar_of
+
+
+def name_arguments(
+    signature: Signature, positional: Sequence[object], keywords: Mapping[str, object]
+) -> dict[str, object]:
+    """The arguments by name, without the outputs that were left out or given as None."""
+    parameters = signature.parameters
+    known = {name for p in parameters for name in (p.name, *(p.dimension_names or ())) if name}
+    known.update(signature.generics)
+    for name in keywords.keys() - known:
+        raise LaunchError(f"`{signature.name}` has no argument `{name}`", hint=suggestion(name, known))
+    if len(positional) > len(parameters):
+        raise LaunchError(f"`{signature.name}` takes {len(parameters)} argument(s), not {len(positional)}")
+    inputs = [p for p in parameters if p.access != "out" and p.name not in keywords]
+    receivers = inputs if len(positional) == len(inputs) else parameters
+    named = {parameter.name: value for parameter, value in zip(receivers, positional, strict=False)}
+    for name in named.keys() & keywords.keys():
+        raise LaunchError(f"argument `{name}` is given twice")
+    named = {name: value for name, value in (named | dict(keywords)).items() if value is not None}
+    for parameter in parameters:
+        if parameter.access != "out" and parameter.name not in named:
+            raise LaunchError(f"`{signature.name}` lacks its argument `{parameter.name}`")
+    return named
+
+
+def infer(signature: Signature, layouts: Mapping[str, Layout], numbers: Mapping[str, object]) -> dict[str, Binding]:
+    """What the arguments say about the parameters. The first array to name one decides; failing that, a scalar."""
+    inferred: dict[str, Binding] = {}
+    for parameter in signature.parameters:
+        if layout := layouts.get(parameter.name):
+            inferred.setdefault(parameter.type_name, layout.element)
+            for name, size in zip(parameter.dimension_names or (), layout.shape, strict=False):
+                inferred.setdefault(name or "", size)
+    for parameter in signature.parameters:
+        number = numbers.get(parameter.name)
+        if isinstance(number, np.generic):
+            inferred.setdefault(parameter.type_name, scalar_of(number.dtype, parameter.name))
+        elif isinstance(number, bool | float):
+            inferred.setdefault(parameter.type_name, BOOL if isinstance(number, bool) else F32)
+        elif isinstance(number, int):
+            inferred.setdefault(parameter.type_name, I32 if I32.lowest <= number <= I32.highest else I64)
+    return {name: inferred[name] for name in signature.generics if name in inferred}

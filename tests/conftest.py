@@ -1,0 +1,35 @@
+import pytest
+
+from reducegen.runtime import driver
+from support import Runner
+
+GPU = pytest.mark.gpu
+
+
+def pytest_collection_modifyitems(items):
+    if not driver.is_available():
+        for item in items:
+            if item.get_closest_marker("gpu"):
+                item.add_marker(pytest.mark.skip(reason="needs an NVIDIA GPU"))
+
+
+@pytest.fixture(autouse=True)
+def no_floor_from_the_environment(monkeypatch):
+    monkeypatch.delenv("REDUCEGEN_ARCH", raising=False)
+
+
+@pytest.fixture(params=["reference", "cpu", pytest.param("cuda", marks=GPU)])
+def on(request):
+    """Each device, at the default floor."""
+    return Runner(request.param, "sm_80")
+
+
+@pytest.fixture(
+    params=[
+        "reference:sm_80",
+        *(f"cpu:{arch}" for arch in ("sm_75", "sm_80", "sm_90")),
+        *(pytest.param(f"cuda:{arch}", marks=GPU) for arch in ("sm_75", "sm_80", "sm_90")),
+    ]
+)
+def on_each_floor(request):
+    return Runner(*request.param.split(":"))
