@@ -85,7 +85,7 @@ class Recipe:
         return 1 << request.log2_size if self.scope == "subgroup" else float("inf")
 
     def cost(self, request: Request, options: Options) -> Cost | None:
-        if options.target.costs is None:
+        if options.target.costs is None or (request.scope is Scope.SUBGROUP and not request.monoid.builtin):
             return None
         table = _costs(options.target.costs)
         fused = len(request.monoids) if request.scope is Scope.SUBGROUP else 1

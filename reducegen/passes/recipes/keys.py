@@ -11,8 +11,9 @@ from reducegen.ir.builder import Builder
 from reducegen.ir.ops import Const, Opcode, Operand
 from reducegen.ir.types import F32, I32, U32, signed
 from reducegen.passes.recipes.lanes import Lanes, Values
-from reducegen.passes.recipes.redux import extreme, in_groups
+from reducegen.passes.recipes.redux import extreme, extreme_words, in_groups
 from reducegen.passes.request import Request
+from reducegen.passes.words import from_words, to_words
 
 # Adding this to the bits carries each run of NaNs over to the start of the other sign.
 _NANS_OF_ONE_SIGN = (1 << 23) - 1
@@ -28,14 +29,17 @@ _SIGN_PAIRS = {
 def by_key(lanes: Lanes, request: Request, values: Values) -> Values:
     """Flipping the negative values' other bits puts all in order. NaN goes to the end at which it wins, or loses."""
     b, name, (value,) = lanes.b, request.monoid.name, values
-    key = _flip_negatives(b, b.bitcast(value, signed(value.type.bits)))
-    nan_key = Const.of(key.type, key.type.highest if name in ("max", "nanmin") else key.type.lowest)
-    best = extreme(lanes, Opcode(name.removeprefix("nan")), b.select(b.is_nan(value), nan_key, key), request.log2_size)
-    return [b.bitcast(_flip_negatives(b, best), value.type)]
+    *lows, high = _flip_negatives(b, to_words(b, values))
+    nan_key = Const.of(I32, I32.highest if name in ("max", "nanmin") else I32.lowest)  # a NaN, whatever the low word
+    high = b.select(b.is_nan(value), nan_key, b.bitcast(high, I32))
+    *lows, high = extreme_words(lanes, Opcode(name.removeprefix("nan")), [*lows, high], request.log2_size)
+    return from_words(b, [value.type], _flip_negatives(b, [*lows, b.bitcast(high, U32)]))
 
 
-def _flip_negatives(b: Builder, bits: Operand) -> Operand:
-    return b.xor(bits, b.and_(b.shr(bits, bits.type.bits - 1), bits.type.highest))
+def _flip_negatives(b: Builder, words: Values) -> Values:
+    *lows, high = words
+    signs = b.bitcast(b.shr(b.bitcast(high, I32), 31), U32)
+    return [*(b.xor(low, signs) for low in lows), b.xor(high, b.and_(signs, I32.highest))]
 
 
 def by_signs(lanes: Lanes, request: Request, values: Values) -> Values:

@@ -54,16 +54,19 @@ def limbs(lanes: Lanes, request: Request, values: Values) -> Values:
     return from_words(lanes.b, request.monoid.types, [low, b.add(high, carry)])
 
 
+def extreme_words(lanes: Lanes, opcode: Opcode, words: Values, log2_size: int) -> Values:
+    """The least or greatest number of one or two words: the best high word, then the best low word of its holders."""
+    b, (*lows, high) = lanes.b, words
+    best = in_groups(lanes, opcode, high, log2_size)
+    contenders = [b.select(b.eq(high, best), low, 0 if opcode is Opcode.MAX else U32.highest) for low in lows]
+    return [*(in_groups(lanes, opcode, low, log2_size) for low in contenders), best]
+
+
 def extreme(lanes: Lanes, opcode: Opcode, value: Operand, log2_size: int) -> Operand:
-    """The least or greatest integer. Of 64 bits: the best high word, then the best low word among its holders."""
-    if value.type.bits == 32:
-        return in_groups(lanes, opcode, value, log2_size)
-    b, (low, high) = lanes.b, to_words(lanes.b, [value])
-    high = b.bitcast(high, I32 if value.type.is_signed else U32)
-    best_high = in_groups(lanes, opcode, high, log2_size)
-    contender = b.select(b.eq(high, best_high), low, 0 if opcode is Opcode.MAX else U32.highest)
-    best_low = in_groups(lanes, opcode, contender, log2_size)
-    return from_words(lanes.b, [value.type], [best_low, b.bitcast(best_high, U32)])[0]
+    b = lanes.b
+    *lows, high = to_words(b, [value])
+    best = extreme_words(lanes, opcode, [*lows, b.bitcast(high, I32 if value.type.is_signed else U32)], log2_size)
+    return from_words(b, [value.type], [b.bitcast(word, U32) for word in best])[0]
 
 
 def high_then_low(lanes: Lanes, request: Request, values: Values) -> Values:
