@@ -1,6 +1,6 @@
 """Measures every recipe on the GPU present, and rewrites the cost table that the compiler chooses by.
 
-    python benchmarks/calibrate.py
+python benchmarks/calibrate.py
 """
 
 import multiprocessing
@@ -35,7 +35,11 @@ def cases(scope):
     """(the row of the table, the log2 size, the chain), for everything that a recipe might serve."""
     for recipe, (operator, (name, types)), log2 in product(recipes(), OPERATORS.items(), LOG2_SIZES):
         kinds = [kind for kind in recipe.kinds if kind == "reduce" or (kind == "scan" and operator != "arg")]
-        if recipe.scope != scope or (scope == "block" and operator == "count"):
+        if (
+            recipe.scope != scope
+            or (operator == "count" and scope == "block")
+            or (operator == "arg" and recipe.fused[0] > 1)
+        ):
             continue
         for kind, type, fused, index in product(kinds, types, recipe.fused, INTEGERS if operator == "arg" else [None]):
             parts = (type, index) if index else (type,)
@@ -76,7 +80,7 @@ def main():
     path = Path(passes.__file__).with_name("costs") / f"{target.costs}.csv"
     heading = [
         f"# Measured on an {gpu.card} by benchmarks/calibrate.py; benchmarks/chains.py has the method.",
-        "# recipe, kind, operator, type, fused, then latency/throughput in ns for 2, 4, 8, 16 and 32 lanes or subgroups",
+        "# recipe, kind, operator, type, fused, then latency/throughput in ns for 2, 4, 8, 16, 32 lanes or subgroups",
     ]
     for scope in ("subgroup", "block"):
         measure(gpu, target, scope, table)

@@ -104,4 +104,6 @@ class Arena(ExitStack):
     def _nanoseconds(self, functions, blocks, steps, samples, groups):
         words = [steps // STEPS_IN_A_ROUND, *self.addresses]
         launches = {name: partial(function.launch, (blocks, 1, 1), words) for name, function in functions.items()}
-        return {name: ms * 1e6 / steps / groups for name, ms in median_milliseconds(self.gpu, launches, samples).items()}
+        return {
+            name: ms * 1e6 / steps / groups for name, ms in median_milliseconds(self.gpu, launches, samples).items()
+        }

@@ -172,6 +172,7 @@ template <class Arm, int K> DEV void chain(int rounds, Arrays<K> arrays) {
   typename Arm::T seed, v;
   load(seed, arrays);
   v = seed;
+#pragma unroll 1
   for (int round = 0; round < rounds; round++)
 #pragma unroll
     for (int step = 0; step < 4; step++) v = mix(Arm::run(v, step & 1), seed);

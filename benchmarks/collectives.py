@@ -59,7 +59,9 @@ def scan(type, cpp, kind="inclusive"):
 
 
 def block_scan(type, cpp):
-    return Row(f"block {type} scan", Chain("block.inclusive_add", (type,), threads=256), {"CUB": f"CubBlockScan<{cpp}>"})
+    return Row(
+        f"block {type} scan", Chain("block.inclusive_add", (type,), threads=256), {"CUB": f"CubBlockScan<{cpp}>"}
+    )
 
 
 ROWS = [
@@ -154,7 +156,16 @@ def report(gpu, measured, folder):
             lines.append([row.name + " *" * row.is_headline, *cells, f"`{recipe}`", f"{speedup:.2f}x"])
             speedups[tune].append(speedup)
             headline += [speedup] * row.is_headline
-        columns = ["collective", "plain tree", "CUB", "cooperative groups", "hand-written", "reducegen", "recipe", "over the best peer"]
+        columns = [
+            "collective",
+            "plain tree",
+            "CUB",
+            "cooperative groups",
+            "hand-written",
+            "reducegen",
+            "recipe",
+            "over the best peer",
+        ]
         mean = f"Geometric mean over the {len(headline)} rows marked *: **{geometric_mean(headline):.2f}x**."
         sections += [f"## `--tune {tune}`", markdown_table(columns, lines), mean]
     text = "\n\n".join(["# Collectives beside their peers", *sections]) + "\n"

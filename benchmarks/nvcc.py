@@ -15,9 +15,15 @@ def build(source, arch, suffix="cubin"):
         BUILD.mkdir(exist_ok=True)
         output.with_suffix(".cu").write_text(source, encoding="utf-8")
         kind = ["-cubin"] if suffix == "cubin" else ["-shared", "-Xcompiler", "-fPIC"]
-        subprocess.run(["nvcc", "-O3", "-std=c++17", f"-arch={arch}", *kind, "-o", output, output.with_suffix(".cu")], check=True)
+        subprocess.run(
+            ["nvcc", "-O3", "-std=c++17", f"-arch={arch}", *kind, "-o", output, output.with_suffix(".cu")], check=True
+        )
     return output
 
 
 def version():
-    return subprocess.run(["nvcc", "--version"], capture_output=True, text=True, check=True).stdout.split("release ")[1].split(",")[0]
+    return (
+        subprocess.run(["nvcc", "--version"], capture_output=True, text=True, check=True)
+        .stdout.split("release ")[1]
+        .split(",")[0]
+    )

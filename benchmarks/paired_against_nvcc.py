@@ -1,6 +1,6 @@
 """The paired benchmark's four arms, beside the same kernels from nvcc, in one run.
 
-    python benchmarks/paired_against_nvcc.py
+python benchmarks/paired_against_nvcc.py
 """
 
 from contextlib import ExitStack
@@ -32,7 +32,8 @@ template <bool SPELLED, int R> __device__ void rounds(const unsigned* x, unsigne
   for (int r = 0; r < R; r++) y[r * n + i] = v[r];
 }
 """ + "".join(
-    f'extern "C" __global__ void __launch_bounds__(128) {arm}(const unsigned* x, unsigned* y, int iterations, long long n)'
+    f'extern "C" __global__ void __launch_bounds__(128) {arm}'
+    "(const unsigned* x, unsigned* y, int iterations, long long n)"
     f" {{ rounds<{int(arm.startswith('shuffle'))}, {count}>(x, y, iterations, n); }}\n"
     for arm, count in ARMS.items()
 )
@@ -41,7 +42,10 @@ template <bool SPELLED, int R> __device__ void rounds(const unsigned* x, unsigne
 def main():
     gpu, threads = open_gpu(0), 32 * WARPS
     target = floor_for(gpu.capability)
-    ours, cubin = PairedBenchmark(Options(target), DeviceName.CUDA, 1, WARPS), nvcc.build(SOURCE, target.name).read_bytes()
+    ours, cubin = (
+        PairedBenchmark(Options(target), DeviceName.CUDA, 1, WARPS),
+        nvcc.build(SOURCE, target.name).read_bytes(),
+    )
     ours.check()
     with gpu.current(), ExitStack() as stack:
         launches = {}
@@ -56,7 +60,10 @@ def main():
             launches[arm, "reducegen"] = stack.enter_context(ours.staged(gpu, arm, ITERATIONS))
         ms = median_milliseconds(gpu, launches, 41)
     print(f"{gpu.card}, {target.name}, nvcc {nvcc.version()}")
-    rows = [[arm, f"{ms[arm, 'reducegen']:.4f}", f"{ms[arm, 'nvcc']:.4f}", f"{ms[arm, 'reducegen'] / ms[arm, 'nvcc']:.3f}"] for arm in ARMS]
+    rows = [
+        [arm, f"{ms[arm, 'reducegen']:.4f}", f"{ms[arm, 'nvcc']:.4f}", f"{ms[arm, 'reducegen'] / ms[arm, 'nvcc']:.3f}"]
+        for arm in ARMS
+    ]
     for kind in ("chain", "independent"):
         ratios = [ms[f"shuffle_{kind}", who] / ms[f"api_{kind}", who] for who in ("reducegen", "nvcc")]
         rows.append([f"{kind} ratio", *(f"{ratio:.2f}x" for ratio in ratios), ""])

@@ -86,11 +86,6 @@ def test_native_f32_redux():
 
 
 @pytest.mark.parametrize("type", ["f32", "f64"])
-def test_tree_ending_in_redux(lowered, type):
-    check_forced(lowered, "tree-redux", type, [("reduce_all", "add", 5), ("reduce_all", "mul", 5)])
-
-
-@pytest.mark.parametrize("type", ["f32", "f64"])
 def test_matrix_sum_needs_fast_math_and_is_close(lowered, type):
     source = per_thread("let y = subgroup.reduce_all_add(x);", {"x": type}, {"y": type})
     module = lowered.preferring("mma", source, fast_math=True)
@@ -101,7 +96,7 @@ def test_matrix_sum_needs_fast_math_and_is_close(lowered, type):
     assert module.prove().ok
 
 
-@pytest.mark.parametrize("recipe", ["redux-arg", "tree"])
+@pytest.mark.parametrize("recipe", ["redux-arg", "tree-arg", "tree"])
 @pytest.mark.parametrize(
     "type, index_type", [(type, "i32") for type in DTYPES] + [("f32", "u64"), ("f64", "i64"), ("u64", "u8")]
 )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 
 from reducegen.backends import llvm_driver
 from reducegen.backends.llvm import KernelEmitter
@@ -18,6 +19,7 @@ from reducegen.ir.ops import (
     NativeReduce,
     Op,
     Opcode,
+    Operand,
     Publish,
     Shuffle,
     ShuffleMode,
@@ -56,6 +58,10 @@ class NvptxEmitter(KernelEmitter):
     triple = "nvptx64-nvidia-cuda"
     atomic_scope = ""
 
+    @cached_property
+    def addends(self) -> dict[Operand, tuple[Operand, ...]]:
+        return {}
+
     def attributes(self) -> str:
         cluster = f' "nvvm.cluster_dim"="{self.kernel.cluster},1,1"' if self.kernel.cluster > 1 else ""
         return f'"nvvm.reqntid"="{",".join(map(str, self.kernel.block))}"{cluster}'
@@ -69,6 +75,12 @@ class NvptxEmitter(KernelEmitter):
             # PTX's own min and max order the zeros already, which LLVM's expansion would do again.
             number = w.call(operands[0].type, f"llvm.{op.opcode}imumnum.{type}", *operands)
             return w.select(w.binary("fcmp uno", *operands), Typed(number.type, "0x7FF8000000000000"), number)
+        if op.opcode is Opcode.ADD and type.is_integer and type.bits == 32:
+            self.addends[op.results[0]] = op.operands
+        elif op.opcode is Opcode.SELECT and op.operands[2] in self.addends.get(op.operands[1], ()):
+            # ptxas makes `c ? a + b : b` one predicated add, unless LLVM has turned it into `(c ? a : 0) + b`.
+            move = f'call i32 asm "mov.b32 $0, $1;", "=r,r"({operands[1]})'
+            operands[1] = w.let("i32", f"{move} nounwind willreturn memory(none)")
         return super().compute(op, operands)
 
     def primitive(self, op: Op, operands: list[Typed]) -> Sequence[Typed]:

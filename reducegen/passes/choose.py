@@ -13,7 +13,8 @@ from reducegen.passes.options import Options, Tune
 from reducegen.passes.request import Request
 
 _NOISE = 1.02  # costs this close count as equal, and the other measure decides
-_SUBGROUPS_ISSUING = 2  # independent reductions overlap, but each waits for about this many turns at the unit
+_MEASURED_THREADS = 128  # the block with which latencies were measured
+_QUEUEING = 3  # each further such block, or independent collective, adds about this many throughput costs of waiting
 
 
 class Chooser:
@@ -33,8 +34,8 @@ class Chooser:
         ]
         return Choice(Candidate(winner.name, f"{winner.summary}; {reason}", legal[winner]), (*losers, *barred))
 
-    def partition(self, requests: Sequence[Request]) -> list[list[int]]:
-        """Which of these independent requests to serve together, by their positions."""
+    def partition(self, requests: Sequence[Request]) -> list[tuple[list[int], Request]]:
+        """Which of these independent requests to serve together: their positions, and the request for them all."""
         alike: dict[Hashable, list[int]] = {}
         for position, request in enumerate(requests):
             alike.setdefault(_fusion_key(request, position), []).append(position)
@@ -44,22 +45,24 @@ class Chooser:
                 count = self._most_worth_fusing([requests[position] for position in positions])
                 groups.append(positions[:count])
                 positions = positions[count:]
-        return groups
+        return [(group, replace(_fuse([requests[at] for at in group]), alongside=len(groups))) for group in groups]
 
     def _most_worth_fusing(self, requests: Sequence[Request]) -> int:
         if requests[0].scope is not Scope.SUBGROUP or len(requests) == 1:
             return len(requests)  # a barrier saved always pays
-        alone = self.choose(requests[0]).winner.cost
         for count in sorted({count for recipe in recipes() for count in recipe.fused if 1 < count <= len(requests)})[
             ::-1
         ]:
-            for recipe, cost in self._candidates(fuse(requests[:count]))[0].items():
+            for recipe, cost in self._candidates(_fuse(requests[:count]))[0].items():
                 if recipe.name == self.options.prefer:
                     return count
-                if cost and alone and not self.options.prefer:
-                    waiting = (count - 1) * _SUBGROUPS_ISSUING * alone.throughput
-                    if self._measures(cost) < self._measures(Cost(alone.latency + waiting, count * alone.throughput)):
-                        return count
+                apart = None if self.options.prefer else self.choose(replace(requests[0], alongside=count)).winner.cost
+                if (
+                    cost
+                    and apart
+                    and self._measures(cost) < self._measures(Cost(apart.latency, count * apart.throughput))
+                ):
+                    return count
         return 1
 
     def _candidates(self, request: Request) -> tuple[dict[Recipe, Cost | None], list[Candidate]]:
@@ -70,8 +73,15 @@ class Chooser:
             if obstacle := recipe.obstacle(request, self.options, self.threads):
                 barred.append(Candidate(recipe.name, obstacle))
             else:
-                legal[recipe] = recipe.cost(request, self.options)
+                legal[recipe] = self._in_company(recipe.cost(request, self.options), request)
         return legal, barred
+
+    def _in_company(self, cost: Cost | None, request: Request) -> Cost | None:
+        """A recipe that spends shuffles to save latency loses that gain when others want the same unit."""
+        if cost is None or request.scope is not Scope.SUBGROUP:
+            return cost
+        others = request.alongside * max(1, self.threads / _MEASURED_THREADS) - 1
+        return Cost(round(cost.latency + others * _QUEUEING * cost.throughput, 1), cost.throughput)
 
     def _best(self, legal: dict[Recipe, Cost | None]) -> tuple[Recipe, str]:
         if len(legal) == 1:
@@ -108,7 +118,7 @@ class Chooser:
         return CompileError(message, request.span, hint="use `strategy=auto` here, or a floor that has the instruction")
 
 
-def fuse(requests: Sequence[Request]) -> Request:
+def _fuse(requests: Sequence[Request]) -> Request:
     if len(requests) == 1:
         return requests[0]
     kind = Kind.REDUCE if all(request.kind is Kind.REDUCE for request in requests) else Kind.REDUCE_ALL

@@ -38,7 +38,7 @@ from reducegen.ir.ops import (
 from reducegen.ir.plan import Candidate, Choice, Site
 from reducegen.ir.rewrite import Rewriter, without_dead_code
 from reducegen.ir.types import BOOL, I32, I64, U32
-from reducegen.passes.choose import Chooser, fuse
+from reducegen.passes.choose import Chooser
 from reducegen.passes.fusion import can_fuse
 from reducegen.passes.options import Options
 from reducegen.passes.recipes import EMITTERS
@@ -79,8 +79,7 @@ class _Emitter(Lanes):
 
     def serve(self, requests: Sequence[Request], values: Sequence[Values]) -> list[Values]:
         results: dict[int, Values] = {}
-        for group in self.chooser.partition(requests):
-            request = fuse([requests[position] for position in group])
+        for group, request in self.chooser.partition(requests):
             totals = self.run(request, [value for position in group for value in values[position]])
             results.update(zip(group, request.split(totals), strict=True))
         return [results[position] for position in range(len(requests))]
@@ -136,8 +135,7 @@ class _Lowering(Rewriter):
     def _lower_batch(self, calls: Sequence[Collective]) -> None:
         inputs = [self._inputs(call) for call in calls]
         requests = [self._request(call, values) for call, values in zip(calls, inputs, strict=True)]
-        for group in self.lanes.chooser.partition(requests):
-            request = fuse([requests[position] for position in group])
+        for group, request in self.lanes.chooser.partition(requests):
             values = [value for position in group for value in inputs[position]]
             self._site([calls[position] for position in group], values, partial(self.lanes.run, request))
 

@@ -22,6 +22,7 @@ class Request:
     strategy: Strategy
     span: Span
     counts_flags: bool = False  # the value is a bool, to be summed as 0 or 1
+    alongside: int = 1  # independent collectives that are in flight at the same time, this one included
 
     @property
     def monoid(self) -> Monoid:

@@ -7,11 +7,13 @@ As signed integers, the bits of floats rise with the positive values and fall wi
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from reducegen.ir.builder import Builder
 from reducegen.ir.ops import Const, Opcode, Operand
 from reducegen.ir.types import F32, I32, U32, signed
 from reducegen.passes.recipes.lanes import Lanes, Values
-from reducegen.passes.recipes.redux import extreme, extreme_words, in_groups
+from reducegen.passes.recipes.redux import extreme_words, in_groups
 from reducegen.passes.request import Request
 from reducegen.passes.words import from_words, to_words
 
@@ -52,34 +54,31 @@ def by_signs(lanes: Lanes, request: Request, values: Values) -> Values:
     return [b.compute(Opcode(name), *picked)]
 
 
-def arg(lanes: Lanes, request: Request, values: Values) -> Values:
+def arg(
+    extreme: Callable[[Lanes, Opcode, Operand, int], Operand], lanes: Lanes, request: Request, values: Values
+) -> Values:
     """The best key, then the lowest index among the lanes that hold it."""
     b, (value, index), log2_size = lanes.b, values, request.log2_size
-    opcode, key = Opcode(request.monoid.name.removeprefix("arg")), value
-    if value.type.is_float:
-        key = _negate_negatives(b, b.bitcast(value, signed(value.type.bits)))
-        nan_key = Const.of(key.type, key.type.highest if opcode is Opcode.MAX else -key.type.highest)
-        key = b.select(b.is_nan(value), nan_key, key)
-    best = extreme(lanes, opcode, key, log2_size)
-    best_index = extreme(lanes, Opcode.MIN, b.select(b.eq(key, best), index, index.type.highest), log2_size)
+    opcode = Opcode(request.monoid.name.removeprefix("arg"))
+
+    def lowest_index(among: Operand) -> Operand:
+        return extreme(lanes, Opcode.MIN, b.select(among, index, index.type.highest), log2_size)
+
     if not value.type.is_float:
-        return [best, best_index]
+        best = extreme(lanes, opcode, value, log2_size)
+        return [best, lowest_index(b.eq(value, best))]
+    type = signed(value.type.bits)
+    (key,) = from_words(b, [type], _flip_negatives(b, to_words(b, [value])))
+    key = b.select(b.is_nan(value), Const.of(type, type.highest if opcode is Opcode.MAX else type.lowest), key)
+    ordered_best = extreme(lanes, opcode, key, log2_size)
 
-    def winning_zero() -> Values:
-        """Both zeros have the key 0, so ask the winner which it holds."""
-        preferred, other = (
-            Const.of(value.type, zero) for zero in ((0.0, -0.0) if opcode is Opcode.MAX else (-0.0, 0.0))
-        )
-        holds_it = b.eq(b.bitcast(value, key.type), b.bitcast(preferred, key.type))
-        return [b.select(lanes.any_in_group(b.and_(holds_it, b.eq(index, best_index)), log2_size), preferred, other)]
+    def with_zeros_equal() -> Values:
+        """The keys of +0 and -0 are 0 and -1. The one that lost takes the other's place if its index is lower."""
+        winner, loser = (Const.of(type, zero) for zero in ((0, -1) if opcode is Opcode.MAX else (-1, 0)))
+        comes_first = b.lt(lowest_index(b.eq(key, loser)), lowest_index(b.eq(key, winner)))
+        return [b.select(b.and_(b.eq(ordered_best, winner), comes_first), loser, ordered_best)]
 
-    decoded = b.bitcast(_negate_negatives(b, best), value.type)
-    if log2_size < lanes.log2_size:
-        return [b.select(b.eq(best, 0), winning_zero()[0], decoded), best_index]
-    # The whole subgroup takes the same arm, and any other value need not wait for the index.
-    return [*b.branch(b.eq(best, 0), winning_zero, lambda: [decoded]), best_index]
-
-
-def _negate_negatives(b: Builder, bits: Operand) -> Operand:
-    """Between sign and magnitude, and two's complement."""
-    return b.select(b.lt(bits, 0), b.sub(bits.type.lowest, bits), bits)
+    # A -0 is rare, and the whole subgroup takes the same arm.
+    has_negative_zero = lanes.any_in_group(b.eq(b.bitcast(value, type), type.lowest), lanes.log2_size)
+    (best,) = b.branch(has_negative_zero, with_zeros_equal, lambda: [ordered_best])
+    return [*from_words(b, [value.type], _flip_negatives(b, to_words(b, [best]))), lowest_index(b.eq(key, best))]

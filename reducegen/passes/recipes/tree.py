@@ -7,11 +7,11 @@ round 2  (0+1) + (2+3) in each lane    partner = lane ^ 2
 
 from __future__ import annotations
 
+from reducegen.ir.monoids import builtin_monoid
 from reducegen.ir.ops import TRUE, Kind, Monoid, Opcode, Operand, ShuffleMode
 from reducegen.ir.rewrite import combine, combine_all
 from reducegen.passes.recipes.lanes import Lanes, Values
 from reducegen.passes.request import Request
-from reducegen.passes.words import from_words, to_words
 
 
 def tree(lanes: Lanes, request: Request, values: Values) -> Values:
@@ -50,6 +50,10 @@ def butterfly(lanes: Lanes, monoid: Monoid, values: Values, levels: range) -> Va
     return values
 
 
+def extreme(lanes: Lanes, opcode: Opcode, value: Operand, log2_size: int) -> Operand:
+    return butterfly(lanes, builtin_monoid(opcode, value.type, lanes.b.span), [value], range(log2_size))[0]
+
+
 def wide_tree(levels_at_once: int, lanes: Lanes, request: Request, values: Values) -> Values:
     """Fetches several rounds' partners at once. More shuffles, but fewer that wait for each other."""
     for level in range(0, request.log2_size, levels_at_once):
@@ -59,24 +63,13 @@ def wide_tree(levels_at_once: int, lanes: Lanes, request: Request, values: Value
     return values
 
 
-def tree_ending_in_redux(lanes: Lanes, request: Request, values: Values) -> Values:
-    """Before the last round the halves hold `a` and `b`. A redux gives `a ^ b`, and with it each finds the other."""
-    b = lanes.b
-    values = butterfly(lanes, request.monoid, values, range(request.log2_size - 1))
-    speaks = b.eq(b.and_(lanes.lane(), lanes.size // 2 - 1), 0)
-    others = (
-        b.xor(word, lanes.native_reduce(Opcode.XOR, b.select(speaks, word, 0))) for word in to_words(lanes.b, values)
-    )
-    return combine(lanes.b, request.monoid, values, from_words(lanes.b, request.monoid.types, others))
-
-
 def transpose(lanes: Lanes, request: Request, values: Values) -> Values:
     """One tree for several values: a lane hands its partner half of them, and takes the other half off it.
 
     lane     0        1        2        3
     start    a b c d  a b c d  a b c d  a b c d
     round 1  a b      c d      a b      c d
-    round 2  a        c        b        d          then plain rounds, and the same steps backwards
+    round 2  a        c        b        d          then plain rounds, and every lane fetches the totals
     """
     b, monoid = lanes.b, request.monoid
     halvings = len(values).bit_length() - 1
@@ -86,6 +79,9 @@ def transpose(lanes: Lanes, request: Request, values: Values) -> Values:
         taken = lanes.shuffle(ShuffleMode.XOR, b.select_each(is_upper, values[:half], values[half:]), 1 << level)
         values = [combine(lanes.b, monoid, [own], [other])[0] for own, other in zip(kept, taken, strict=True)]
     values = butterfly(lanes, monoid, values, range(halvings, request.log2_size))
+    if halvings > 2:  # going back takes one shuffle fewer, but from here on its selects cost more than that
+        holders = [int(f"{position:0{halvings}b}"[::-1], 2) for position in range(1 << halvings)]
+        return [lanes.shuffle(ShuffleMode.INDEX, values, holder, halvings)[0] for holder in holders]
     for level in reversed(range(halvings)):
         is_upper, others = lanes.lane_has(1 << level), lanes.shuffle(ShuffleMode.XOR, values, 1 << level)
         values = b.select_each(is_upper, others + values, values + others)
