@@ -1,9 +1,20 @@
+import os
+import tempfile
+
 import pytest
 
 from reducegen.runtime import driver
 from support import Runner
 
 GPU = pytest.mark.gpu
+
+
+def pytest_configure(config):
+    """A fresh cache for each run, shared by its workers."""
+    if not hasattr(config, "workerinput"):
+        folder = tempfile.TemporaryDirectory()
+        config.add_cleanup(folder.cleanup)
+        os.environ["REDUCEGEN_CACHE_DIR"] = folder.name
 
 
 def pytest_collection_modifyitems(items):

@@ -4,13 +4,24 @@ from __future__ import annotations
 
 import threading
 from functools import cache
+from pathlib import Path
 from typing import Any
+
+from reducegen.cache import cached
 
 _LOCK = threading.Lock()  # modules share LLVM's global context, and target machines are reused
 
 
 def assemble(llvm_ir: str, triple: str, cpu: str, features: str) -> str:
     """Optimises the module, and gives the target's assembly."""
+    import llvmlite
+
+    # The IR holds all that came before it; this file's own text stands for how LLVM is run.
+    key = llvm_ir, triple, cpu, features, llvmlite.__version__, Path(__file__).read_bytes()
+    return cached("assembly", key, lambda: _run_llvm(llvm_ir, triple, cpu, features).encode()).decode()
+
+
+def _run_llvm(llvm_ir: str, triple: str, cpu: str, features: str) -> str:
     with _LOCK:
         llvm = _binding()
         machine = _machine(triple, cpu, features)

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import marshal
 import math
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+import lark
 from lark import Lark, Token, Transformer_NonRecursive, UnexpectedCharacters, UnexpectedToken, v_args
 from lark.exceptions import VisitError
+from lark.grammar import Rule
+from lark.lexer import TerminalDef
 from lark.tree import Meta
 
+from reducegen.cache import cached
 from reducegen.errors import CompileError, Source, Span
 from reducegen.grammar import tree
 
@@ -50,7 +55,22 @@ def parse(source: Source) -> tuple[tree.Item, ...]:
 @cache
 def _parser() -> Lark:
     grammar = Path(__file__).with_name("rk.lark").read_text(encoding="utf-8")
-    return Lark(grammar, parser="lalr", propagate_positions=True)
+
+    def build_tables() -> bytes:
+        data, memo = Lark(grammar, parser="lalr", propagate_positions=True).memo_serialize([TerminalDef, Rule])
+        return marshal.dumps(_plain({"data": data, "memo": memo}))
+
+    # Building the tables takes longer than the rest of a compile. Lark's own cache would unpickle a file in /tmp.
+    return Lark.load(marshal.loads(cached("grammar", (grammar, lark.__version__, marshal.version), build_tables)))
+
+
+def _plain(item: Any) -> Any:
+    """With lark's tokens as the strings that they are."""
+    if isinstance(item, dict):
+        return {_plain(key): _plain(value) for key, value in item.items()}
+    if isinstance(item, list | tuple):
+        return type(item)(map(_plain, item))
+    return str(item) if isinstance(item, Token) else item
 
 
 def _syntax_error(source: Source, error: UnexpectedToken | UnexpectedCharacters) -> CompileError:
