@@ -39,10 +39,22 @@ def compile(
 
     A kernel with a type or constant parameter that `params` leaves open is compiled at its first call.
     """
+    return Module(open_unit(source, arch, device, params, strategy, tune, fast_math))
+
+
+def open_unit(
+    source: str | os.PathLike[str],
+    arch: str | None,
+    device: str,
+    params: Mapping[str, object] | None = None,
+    strategy: str = "auto",
+    tune: str = "throughput",
+    fast_math: bool = False,
+) -> Unit:
     device_name = _option(DeviceName, "device", device)
     target = choose_target(arch, device_name)
     options = Options(target, _option(Strategy, "strategy", strategy), _option(Tune, "tune", tune), fast_math)
-    return Module(Unit(_read(source), options, read_params(params or {}), device_name))
+    return Unit(_read(source), options, read_params(params or {}), device_name)
 
 
 class Unit:
@@ -96,10 +108,11 @@ class Unit:
         plans = {compiled.written.name: compiled.sites for compiled in kernels}
         return prove_plans(code, self.options.target.name, plans, is_own=ptx is None)
 
-    def function(self, name: str) -> KernelFunction:
+    def function(self, name: str, params: Mapping[str, Binding] | None = None) -> KernelFunction:
         from reducegen.runtime.call import KernelFunction
 
-        return KernelFunction(self.signatures[name], self.params, partial(self.specialise, name), lambda: self.device)
+        params = {**self.params, **(params or {})}
+        return KernelFunction(self.signatures[name], params, partial(self.specialise, name), lambda: self.device)
 
 
 class _UnknownKernel(LaunchError, AttributeError, KeyError):

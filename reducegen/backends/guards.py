@@ -9,14 +9,30 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from reducegen.ir.builder import Builder
-from reducegen.ir.ops import FALSE, Aligned, Array, Atomic, Compute, Kernel, Load, Op, Opcode, Operand, Region, Store
+from reducegen.ir.ops import (
+    FALSE,
+    Aligned,
+    Array,
+    Atomic,
+    Compute,
+    Const,
+    Kernel,
+    Load,
+    Op,
+    Opcode,
+    Operand,
+    Region,
+    Store,
+)
 from reducegen.ir.rewrite import Rewriter
-from reducegen.ir.types import unsigned
+from reducegen.ir.types import I64, unsigned
 
 
 def guard_edge_cases(kernel: Kernel) -> Kernel:
     """The kernel, with its prologue as the start of its body."""
     guards = _Guards(Builder(kernel.span))
+    fixed = dict(kernel.assumptions.fixed)
+    guards.replacements = {d.value: Const(I64, fixed[d.name]) for d in kernel.dimensions if d.name in fixed}
     guards.inline(kernel.prologue)
     guards.arrays = {array: replace(array, shape=tuple(guards.read(array.shape))) for array in kernel.arrays}
     guards.inline(kernel.body)

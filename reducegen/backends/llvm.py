@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import partial, reduce
 from typing import ClassVar
 
 from reducegen.backends.guards import guard_edge_cases
@@ -42,6 +43,7 @@ class KernelEmitter(ABC):
         self.w = FunctionWriter()
         self.values: dict[Operand, Typed] = {}
         self.pointers: dict[Array, Typed] = {}
+        self.strides: dict[Array, list[Typed]] = {}
 
     @abstractmethod
     def attributes(self) -> str:
@@ -64,12 +66,13 @@ class KernelEmitter(ABC):
             name = f"%arg.{parameter.name}"
             if isinstance(parameter, Array):
                 self.pointers[parameter] = Typed(_GLOBAL, name)
-                parameters.append(str(self.pointers[parameter]))
+                parameters.append(f"{_GLOBAL} {'align 16 ' * (parameter.name in kernel.assumptions.aligned)}{name}")
             else:
                 parameters.append(f"{_stored_type(parameter.value.type)} {name}")
                 self.values[parameter.value] = self._from_memory(
                     Typed(_stored_type(parameter.value.type), name), parameter.value.type
                 )
+        parameters += self._apply_assumptions()
         for position, array in enumerate(kernel.shared):
             self.pointers[array] = Typed(_SHARED, f"@{kernel.name}$shared{position}")
             size = math.prod(size.bits for size in array.shape if isinstance(size, Const)) * array.element.bytes
@@ -79,6 +82,19 @@ class KernelEmitter(ABC):
         return "\n".join(
             [*shared, f"{head} convergent nounwind {self.attributes()} {{", *self.w.lines, "  ret void", "}", ""]
         )
+
+    def _apply_assumptions(self) -> list[str]:
+        """Tells LLVM which low bits of the dimensions are zero, and gives the parameters that carry strides."""
+        assumptions, multiples = self.kernel.assumptions, dict(self.kernel.assumptions.multiples)
+        for dimension in self.kernel.dimensions:
+            if dimension.name in multiples:
+                self.values[dimension.value] = self.w.binary(
+                    "and", self.values[dimension.value], 2**63 - multiples[dimension.name]
+                )
+        for array in self.kernel.arrays:
+            if array.name in assumptions.strided:
+                self.strides[array] = [Typed("i64", f"%stride.{array.name}.{axis}") for axis in range(len(array.shape))]
+        return [str(stride) for strides in self.strides.values() for stride in strides]
 
     def read(self, operands: Sequence[Operand]) -> list[Typed]:
         return [constant(operand) if isinstance(operand, Const) else self.values[operand] for operand in operands]
@@ -103,10 +119,7 @@ class KernelEmitter(ABC):
                 self.store(self.address(op.array, operands[:rank]), op.array.element, operands[rank:])
                 return []
             case Aligned():
-                address = self.w.cast("ptrtoint", self.address(op.array, operands), "i64")
-                return [
-                    self.w.binary("icmp eq", self.w.binary("and", address, op.count * op.array.element.bytes - 1), 0)
-                ]
+                return [self._is_aligned(op, operands)]
             case Atomic():
                 rank = len(op.array.shape)
                 return [self.atomic(op, self.address(op.array, operands[:rank]), operands[rank:])]
@@ -156,9 +169,20 @@ class KernelEmitter(ABC):
 
     def address(self, array: Array, indices: Sequence[Typed]) -> Typed:
         w, offset, base = self.w, indices[0], self.pointers[array]
-        for index, size in zip(indices[1:], self.read(array.shape[1:]), strict=True):
-            offset = w.binary("add", w.binary("mul", offset, size), index)
+        if array in self.strides:
+            offset = reduce(partial(w.binary, "add"), map(partial(w.binary, "mul"), indices, self.strides[array]))
+        else:
+            for index, size in zip(indices[1:], self.read(array.shape[1:]), strict=True):
+                offset = w.binary("add", w.binary("mul", offset, size), index)
         return w.let(base.type, f"getelementptr {_stored_type(array.element)}, {base}, {offset}")
+
+    def _is_aligned(self, op: Aligned, indices: list[Typed]) -> Typed:
+        w = self.w
+        address = w.cast("ptrtoint", self.address(op.array, indices), "i64")
+        aligned = w.binary("icmp eq", w.binary("and", address, op.count * op.array.element.bytes - 1), 0)
+        if op.array in self.strides:
+            return w.binary("and", aligned, w.binary("icmp eq", self.strides[op.array][-1], 1))
+        return aligned
 
     def _load(self, op: Load, indices: list[Typed]) -> list[Typed]:
         w, element, count = self.w, op.array.element, len(op.results)

@@ -52,8 +52,7 @@ def refuse_unknown(signatures: Iterable[Signature], pairs: Mapping[str, str]) ->
 
 
 def _names(signature: Signature) -> set[str]:
-    names = {name for p in signature.parameters for name in (p.name, *(p.dimension_names or ())) if name}
-    return names - set(signature.generics)
+    return signature.names - set(signature.generics)
 
 
 def _load(name: str, path: Path) -> Data:

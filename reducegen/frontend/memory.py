@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,6 +13,8 @@ from reducegen.frontend.items import Item, Located, Registers, RegistersType, de
 from reducegen.ir.builder import Builder
 from reducegen.ir.ops import Aligned, Array, Atomic, AtomicOperator, Const, Opcode, Operand, Value
 from reducegen.ir.types import BOOL, I64, U64
+
+Values = list[Operand]
 
 MOST_REGISTERS = 1024
 _WIDEST_ACCESS = 16  # bytes
@@ -76,22 +78,28 @@ class _Run:
         *self.outer, self.start = element(self.b, array, indices, call.span).indices
         self.width = 1 if array.element is BOOL else min(count & -count, _WIDEST_ACCESS // array.element.bytes)
 
-    def at(self, offset: int) -> list[Operand]:
+    def at(self, offset: int) -> Values:
         return [*self.outer, self.b.add(self.start, offset)]
 
     def exists(self, offset: int) -> Operand:
         b = self.b
         return b.lt(b.bitcast(self.at(offset)[-1], U64), b.bitcast(self.array.shape[-1], U64))
 
-    def is_whole(self) -> Operand:
-        """Whether all the elements exist, and are aligned."""
+    def move(
+        self, wide: Callable[[], Values], nothing: Callable[[], Values], one_by_one: Callable[[], Values]
+    ) -> Values:
+        """Where the axis is known to divide into runs, none straddles its end, and LLVM drops the slow way."""
+        if self.width == 1:
+            return one_by_one()
         b = self.b
         starts = b.compute(Opcode.MAX, b.sub(self.array.shape[-1], self.count - 1), 0)
         inside = b.lt(b.bitcast(self.start, U64), b.bitcast(starts, U64))
         test = Aligned(
             results=(Value(BOOL),), operands=tuple(self.at(0)), array=self.array, count=self.width, span=b.span
         )
-        return b.and_(inside, b.emit(test)[0])
+        divides = b.eq(b.and_(b.or_(self.start, self.array.shape[-1]), self.count - 1), 0)
+        is_whole = b.or_(divides, inside) if self.count.bit_count() == 1 else inside
+        return b.branch(b.and_(is_whole, b.emit(test)[0]), lambda: b.branch(inside, wide, nothing), one_by_one)
 
 
 def load_run(call: Call, array: Array, generics: Sequence[Located]) -> Item:
@@ -103,14 +111,14 @@ def load_run(call: Call, array: Array, generics: Sequence[Located]) -> Item:
     run = _Run(call, array, call.positional, register_count(b, generics[0]))
     fill = coerce_scalar(b, call.keywords["fill"], array.element) if call.keywords else Const(array.element, 0)
 
-    def wide() -> list[Operand]:
+    def wide() -> Values:
         return [value for at in range(0, run.count, run.width) for value in b.load(array, run.at(at), run.width)]
 
-    def one_by_one() -> list[Operand]:
+    def one_by_one() -> Values:
         loads = [partial(b.load, array, run.at(at)) for at in range(run.count)]
         return [b.branch(run.exists(at), load, lambda: [fill])[0] for at, load in enumerate(loads)]
 
-    return Registers(tuple(b.branch(run.is_whole(), wide, one_by_one) if run.width > 1 else one_by_one()))
+    return Registers(tuple(run.move(wide, lambda: [fill] * run.count, one_by_one)))
 
 
 def store_run(call: Call, array: Array) -> Item:
@@ -124,16 +132,15 @@ def store_run(call: Call, array: Array) -> Item:
     values = flatten(coerce(b, last, RegistersType(array.element, len(last.item.elements))))
     run = _Run(call, array, call.positional[:-1], len(values))
 
-    def wide() -> None:
+    def wide() -> Values:
         for at in range(0, run.count, run.width):
             b.store(array, run.at(at), values[at : at + run.width])
+        return []
 
-    def one_by_one() -> None:
+    def one_by_one() -> Values:
         for at, value in enumerate(values):
             b.branch(run.exists(at), partial(b.store, array, run.at(at), [value]))
+        return []
 
-    if run.width > 1:
-        b.branch(run.is_whole(), wide, one_by_one)
-    else:
-        one_by_one()
+    run.move(wide, list, one_by_one)
     return ()

@@ -35,6 +35,14 @@ class Signature:
     generics: tuple[str, ...]  # the type and constant parameters
     required: tuple[str, ...]  # those of them that have no default
 
+    @property
+    def names(self) -> set[str]:
+        """Everything that a call can give by name."""
+        return {
+            *self.generics,
+            *(name for p in self.parameters for name in (p.name, *(p.dimension_names or ())) if name),
+        }
+
 
 class Program:
     def __init__(self, source: Source, target: Target, importers: tuple[Path, ...] = ()) -> None:

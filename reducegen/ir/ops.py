@@ -370,6 +370,16 @@ class Argument:
     span: Span
 
 
+@dataclass(frozen=True, slots=True)
+class Assumptions:
+    """What the runtime knows of one call's arrays and dimensions, by name. The documented ABI assumes none of it."""
+
+    strided: tuple[str, ...] = ()  # each adds a parameter for each axis, after the dimensions: its stride in elements
+    aligned: tuple[str, ...] = ()  # to 16 bytes
+    fixed: tuple[tuple[str, int], ...] = ()
+    multiples: tuple[tuple[str, int], ...] = ()  # of a power of two
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Kernel:
     """One kernel, with all its type and constant parameters fixed."""
@@ -383,6 +393,7 @@ class Kernel:
     body: Region
     shared: tuple[Array, ...]
     span: Span
+    assumptions: Assumptions = Assumptions()
 
     @property
     def threads(self) -> int:

@@ -7,14 +7,16 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import cache, partial
 
 from reducegen.errors import LaunchError
-from reducegen.ir.ops import Array, Kernel
+from reducegen.ir.ops import Array, Assumptions, Kernel
 from reducegen.pipeline import Compiled, emit
 from reducegen.runtime import driver
 from reducegen.runtime.devices import DeviceName
 from reducegen.runtime.launch import Launch
+from reducegen.runtime.workspaces import Workspaces
 from reducegen.sim.scalars import Data
 from reducegen.targets.nvidia import floor_for, runs_on
 
@@ -27,7 +29,7 @@ class Function:
             module = driver.call("cuModuleLoadData", image + b"\0")
             weakref.finalize(self, gpu.unload, module).atexit = False
             self.handle = driver.call("cuModuleGetFunction", module, name.encode())
-        self.block = block
+        self.gpu, self.block = gpu, block
         self._launch = driver.bindings().cuLaunchKernel
         self._lock = threading.Lock()
         # The driver reads as many bytes of each slot as the parameter has, and GPUs and their hosts are little-endian.
@@ -41,6 +43,9 @@ class Function:
         with self._lock:
             self._slots[:] = [*words]
             (status,) = self._launch(self.handle, *grid, *self.block, 0, stream, self._address, 0)
+            if status and status.name in ("CUDA_ERROR_INVALID_CONTEXT", "CUDA_ERROR_INVALID_HANDLE"):
+                with self.gpu.current():  # it nearly always is already, and asking would slow every launch
+                    (status,) = self._launch(self.handle, *grid, *self.block, 0, stream, self._address, 0)
         if status:
             raise driver.failure("cuLaunchKernel", status)
 
@@ -63,7 +68,8 @@ class Gpu:
         self.multiprocessors = driver.attribute(ordinal, "MULTIPROCESSOR_COUNT")
         self.context = driver.call("cuDevicePrimaryCtxRetain", device)
         self.description = f"cuda ({self.card}, sm_{self.capability})"
-        self._functions: weakref.WeakKeyDictionary[Compiled, Function] = weakref.WeakKeyDictionary()
+        self._functions: weakref.WeakKeyDictionary[Compiled, dict[Assumptions, Function]] = weakref.WeakKeyDictionary()
+        self.workspaces = Workspaces()
 
     @contextmanager
     def current(self) -> Iterator[None]:
@@ -73,19 +79,21 @@ class Gpu:
         finally:
             driver.bindings().cuCtxPopCurrent()
 
-    def load(self, compiled: Compiled) -> Function:
-        if compiled not in self._functions:
-            kernel, target = compiled.lowered, compiled.options.target
+    def load(self, compiled: Compiled, assumptions: Assumptions) -> Function:
+        versions = self._functions.setdefault(compiled, {})
+        if assumptions not in versions:
+            kernel, target = replace(compiled.lowered, assumptions=assumptions), compiled.options.target
             if target.backend != "nvptx" or not runs_on(target, self.capability):
                 message = f"code for {target.name} cannot run on this GPU, {self.card}, which is sm_{self.capability}"
                 hint = (
                     f"compile with `--arch {floor_for(self.capability).name}` or a lower floor, or use `--device cpu`"
                 )
                 raise LaunchError(message, hint=hint)
-            ptx = str(emit("ptx", [compiled])).encode()
-            count = len(kernel.parameters) + len(kernel.dimensions)
-            self._functions[compiled] = Function(self, ptx, kernel.name, kernel.block, count)
-        return self._functions[compiled]
+            ptx = str(emit("ptx", [replace(compiled, lowered=kernel)])).encode()
+            strides = sum(len(array.shape) for array in kernel.arrays if array.name in assumptions.strided)
+            count = len(kernel.parameters) + len(kernel.dimensions) + strides
+            versions[assumptions] = Function(self, ptx, kernel.name, kernel.block, count)
+        return versions[assumptions]
 
     def unload(self, module: object) -> None:
         with self.current():
@@ -107,7 +115,7 @@ class Gpu:
     @contextmanager
     def staged(self, compiled: Compiled, launch: Launch, arrays: Mapping[Array, Data]) -> Iterator[Callable[[], None]]:
         """Copies the arrays over, gives a function that launches the kernel, and at the end copies the results back."""
-        function = self.load(compiled)
+        function = self.load(compiled, Assumptions())
         with self.current(), ExitStack() as stack:
             addresses = {array: stack.enter_context(self.copy_of(data)) for array, data in arrays.items()}
             yield partial(function.launch, launch.grid, parameter_words(compiled.lowered, launch, addresses))

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import ctypes
 import sys
+import threading
 from functools import cache
 from typing import Any
 
 from reducegen.errors import LaunchError
+
+LOCK = threading.RLock()  # for the runtime's own records of what it holds on a GPU
 
 _HINTS = {
     "CUDA_ERROR_OUT_OF_MEMORY": "the GPU has too little free memory for these arrays",

@@ -16,7 +16,7 @@ from reducegen.sim.scalars import DTYPES, Data
 
 
 def host_array(name: str, given: object) -> Data:
-    if not isinstance(given, np.ndarray) or isinstance(given, np.ma.MaskedArray):
+    if not isinstance(given, np.ndarray | np.generic) or isinstance(given, np.ma.MaskedArray):
         raise LaunchError(
             f"argument `{name}` must be an array, not a {type(given).__name__}", hint="use `numpy.asarray`"
         )
@@ -34,7 +34,7 @@ def allocate(array: Array, shape: tuple[int, ...]) -> Data:
         raise LaunchError(f"there is no room for `{array.name}`, whose shape is {shape}", array.span) from None
 
 
-def run_on_host(device: Device, compiled: Compiled, launch: Launch, given: Mapping[str, Data]) -> list[Data]:
+def run_on_host(device: Device, compiled: Compiled, launch: Launch, given: Mapping[str, Data]) -> dict[str, Data]:
     """Runs the kernel, and returns the outputs that had to be allocated."""
     arrays = {array: given[array.name] for array in launch.shapes if array.name in given}
     for array, data in arrays.items():
@@ -50,7 +50,7 @@ def run_on_host(device: Device, compiled: Compiled, launch: Launch, given: Mappi
     for array, data in arrays.items():
         if array.access != "in" and packed[array] is not data:
             data[...] = packed[array]
-    return [data for array, data in allocated.items() if array.access == "out"]
+    return {array.name: data for array, data in allocated.items() if array.access == "out"}
 
 
 def overlap_error(written: Array, other: Array) -> LaunchError:

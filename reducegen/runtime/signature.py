@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
@@ -13,27 +13,21 @@ from reducegen.ir.types import BOOL, F32, I32, I64
 from reducegen.runtime.launch import Layout, scalar_of
 
 
-def name_arguments(
-    signature: Signature, positional: Sequence[object], keywords: Mapping[str, object]
-) -> dict[str, object]:
-    """The arguments by name, without the outputs that were left out or given as None."""
+def name_arguments(signature: Signature, positional: int, keywords: Collection[str]) -> list[str]:
+    """The name of each argument of a call, the positional ones first."""
     parameters = signature.parameters
-    known = {name for p in parameters for name in (p.name, *(p.dimension_names or ())) if name}
-    known.update(signature.generics)
-    for name in keywords.keys() - known:
-        raise LaunchError(f"`{signature.name}` has no argument `{name}`", hint=suggestion(name, known))
-    if len(positional) > len(parameters):
-        raise LaunchError(f"`{signature.name}` takes {len(parameters)} argument(s), not {len(positional)}")
+    for name in set(keywords) - signature.names:
+        raise LaunchError(f"`{signature.name}` has no argument `{name}`", hint=suggestion(name, signature.names))
+    if positional > len(parameters):
+        raise LaunchError(f"`{signature.name}` takes {len(parameters)} argument(s), not {positional}")
     inputs = [p for p in parameters if p.access != "out" and p.name not in keywords]
-    receivers = inputs if len(positional) == len(inputs) else parameters
-    named = {parameter.name: value for parameter, value in zip(receivers, positional, strict=False)}
-    for name in named.keys() & keywords.keys():
+    names = [parameter.name for parameter in (inputs if positional == len(inputs) else parameters[:positional])]
+    for name in set(names) & set(keywords):
         raise LaunchError(f"argument `{name}` is given twice")
-    named = {name: value for name, value in (named | dict(keywords)).items() if value is not None}
-    for parameter in parameters:
-        if parameter.access != "out" and parameter.name not in named:
+    for parameter in inputs:
+        if parameter.name not in names:
             raise LaunchError(f"`{signature.name}` lacks its argument `{parameter.name}`")
-    return named
+    return [*names, *keywords]
 
 
 def infer(signature: Signature, layouts: Mapping[str, Layout], numbers: Mapping[str, object]) -> dict[str, Binding]:
