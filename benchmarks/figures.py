@@ -32,3 +32,20 @@ def bar_chart(path, title, labels, series):
     axes.set_title(title)
     axes.legend(frameon=False)
     save(figure, path)
+
+
+def line_charts(path, title, labels, charts):
+    """A panel for each chart. Its first series stands out, and its last is the limit."""
+    figure, panels = plt.subplots(1, len(charts), figsize=(13, 3.4), sharey=True, layout="constrained")
+    for axes, (name, series) in zip(panels, charts.items(), strict=True):
+        *arms, (_, limit) = series.items()
+        axes.plot(limit, color="black", linestyle=":", label="plain copy or read")
+        for position, (arm, values) in enumerate(arms):
+            axes.plot(values, label=arm, linewidth=1 if position else 2.5, zorder=3 - bool(position))
+        axes.set_xticks(range(len(labels)), [f"{label:,}" for label in labels], rotation=60)
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.set_title(name)
+    panels[0].set_ylim(bottom=0)
+    figure.legend(*panels[-1].get_legend_handles_labels(), loc="outside right center", frameon=False)
+    figure.suptitle(title)
+    save(figure, path)
