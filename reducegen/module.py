@@ -99,14 +99,21 @@ class Unit:
     def no_such_kernel(self, name: str) -> str:
         return f"{self.source.name} has no kernel `{name}`; it has {', '.join(self.signatures)}"
 
-    def prove(self, only: str | None = None, ptx: Source | None = None) -> Report:
+    def prove(self, only: str | None = None, ptx: Source | None = None, *, results: bool = True) -> Report:
+        """With `results=False`, the path proof alone, which is much quicker."""
         from reducegen.proof.paths import prove_plans
         from reducegen.ptx import parse_ptx
 
         kernels = self.kernels(only)
         code = parse_ptx(ptx or Source(f"the PTX of {self.source.name}", str(emit("ptx", kernels))))
         plans = {compiled.written.name: compiled.sites for compiled in kernels}
-        return prove_plans(code, self.options.target.name, plans, is_own=ptx is None)
+        report = prove_plans(code, self.options.target.name, plans, is_own=ptx is None)
+        if results:
+            from reducegen.proof.results.kernel import prove_results
+
+            for compiled in kernels:
+                prove_results(report, code, compiled.written, compiled.sites, self.options.fast_math)
+        return report
 
     def function(self, name: str, params: Mapping[str, Binding] | None = None) -> KernelFunction:
         from reducegen.runtime.call import KernelFunction
@@ -159,9 +166,18 @@ class Module:
         """For each collective: its place, the recipe chosen, why, the others, and what other floors would choose."""
         return [entry for compiled in self._unit.kernels() for entry in explain(compiled)]
 
-    def prove(self) -> Report:
-        """Checks the emitted code against the source. `.ok` is the verdict, and `.all_problems` says why not."""
-        return self._unit.prove()
+    def prove(self, *, strict: bool = False, results: bool = True) -> Report:
+        """Checks the emitted code against the source. `.ok` is the verdict, and `.all_problems` says why not.
+
+        `.results` says of each collective whether its result is proved, refuted or unknown; with `strict`, an unknown
+        one is a problem too. `results=False` checks only which instructions are there.
+        """
+        if strict and not results:
+            raise CompileError("`strict` asks for result proofs, which `results=False` leaves out")
+        report = self._unit.prove(results=results)
+        if strict:
+            report.require_proofs()
+        return report
 
 
 def _read(source: object) -> Source:

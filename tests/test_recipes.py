@@ -60,7 +60,7 @@ def check_forced(runner, recipe, type, cases, threads=128, scope="subgroup"):
     for result, (kind, operator, log2) in zip(results, cases, strict=True):
         assert_same(result, oracle.collective(kind, operator, type, x, threads, 1 << log2), f"{kind}_{operator} {log2}")
     assert used(module) == {recipe}
-    assert module.prove().ok
+    assert module.prove(results=False).ok
 
 
 def test_the_catalogue_and_the_code_name_the_same_recipes():
@@ -93,7 +93,7 @@ def test_matrix_sum_needs_fast_math_and_is_close(lowered, type):
     expected = np.repeat(x.reshape(-1, 32).sum(axis=1, dtype=np.float64), 32)
     np.testing.assert_allclose(module.k(x), expected, atol=32 * np.finfo(x.dtype).eps, rtol=0)
     assert used(module) == {"mma"} != used(lowered.preferring("mma", source))
-    assert module.prove().ok
+    assert module.prove(results=False).ok
 
 
 @pytest.mark.parametrize("recipe", ["redux-arg", "tree-arg", "tree"])
@@ -118,7 +118,7 @@ def test_argmin_and_argmax(lowered, recipe, type, index_type, threads):
         for expected in oracle.arg(name, x, index, threads, 1 << log2):
             assert_same(next(results), expected, f"{name} {log2}")
     assert used(module) == {recipe}
-    assert module.prove().ok
+    assert module.prove(results=False).ok
 
 
 @pytest.mark.parametrize("type", NUMBERS)
@@ -132,7 +132,7 @@ def test_transposing_tree(lowered, type, count, log2):
     for result, x in zip(module.k(*inputs.values()), inputs.values(), strict=True):
         assert_same(result, oracle.collective("reduce_all", "add", type, x, 128, 1 << log2))
     assert used(module) == {"transpose"}
-    assert module.prove().ok
+    assert module.prove(results=False).ok
 
 
 @pytest.mark.parametrize(
@@ -156,7 +156,7 @@ def test_sums_of_flags(lowered, type, threads):
     for result, (kind, log2) in zip(module.k(flag), cases, strict=True):
         assert_same(result, oracle.collective(kind, "add", type, flag.astype(DTYPES[type]), threads, 1 << log2))
     assert used(module) == {"vote-count"}
-    assert module.prove().ok
+    assert module.prove(results=False).ok
 
 
 @pytest.mark.parametrize("recipe, threads", [(recipe, size) for recipe, sizes in BLOCK_SIZES.items() for size in sizes])

@@ -76,7 +76,7 @@ class PairedBenchmark:
 
     def run(self, iterations: int, samples: int) -> dict[str, Any]:
         self.check()
-        device, proof = self.unit.device, self.unit.prove()
+        device, proof = self.unit.device, self.unit.prove(results=False)
         arms: dict[str, dict[str, Any]] = {
             kernel.name: {"R": ARMS[kernel.name], "path": kernel.path} for kernel in proof.kernels
         }

@@ -34,7 +34,7 @@ def compare_strategies(
             except CompileError as error:
                 row["refused"] = error.message
                 continue
-            row["path"] = variant.prove(name).kernels[0].path
+            row["path"] = variant.prove(name, results=False).kernels[0].path
             next(check_kernel(compiled, device, plan_trial(compiled.lowered, given, numbers, _CHECKED_ELEMENTS), given))
             if isinstance(device, Gpu):
                 launch = plan_trial(compiled.lowered, given, numbers, _TIMED_ELEMENTS)

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from dataclasses import asdict
 from enum import StrEnum, auto
 from pathlib import Path
@@ -11,7 +12,7 @@ import typer
 from reducegen.cli.options import AsJson, KernelName, Shared, note, selected_kernels, with_shared_options
 from reducegen.cli.output import print_json
 from reducegen.errors import Source
-from reducegen.proof.report import Report, listed
+from reducegen.proof.report import Report, Verdict, listed
 
 
 class Expectation(StrEnum):
@@ -26,12 +27,15 @@ def command(
     expect: Annotated[Expectation | None, typer.Option(help="Fail unless the reductions take this path.")] = None,
     kernel: KernelName = None,
     ptx: Annotated[Path | None, typer.Option(help="Check this PTX against the source.", readable=False)] = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Fail on a result that is unknown, too.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Check the instructions that are really in the code against the plan and the floor."""
+    """Check the code against the plan and the floor, and prove that each collective gives the right result."""
     if file.suffix.lower() == ".ptx":
         if ptx:
             raise typer.BadParameter("--ptx is checked against a .rk file, not against more PTX")
+        if strict:
+            raise typer.BadParameter("--strict needs a .rk file, which says what the results should be")
         report = _prove_foreign(shared, file, kernel)
     else:
         unit = shared.unit(file)
@@ -39,8 +43,10 @@ def command(
         report = unit.prove(kernel, Source.read(ptx) if ptx else None)
     if expect:
         report.expect(expect)
+    if strict:
+        report.require_proofs()
     if as_json:
-        print_json({"ok": report.ok, **asdict(report), "problems": report.all_problems})
+        print_json({"ok": report.ok, "verdict": report.verdict, **asdict(report), "problems": report.all_problems})
     else:
         _print(report)
     for problem in report.all_problems:
@@ -66,6 +72,15 @@ def _print(report: Report) -> None:
             verdict = "FAILED" if site.problems else "ok"
             counts = f"promised {listed(site.promised)}; found {listed(site.found)}{copies}"
             print(f"  {calls}: {site.recipe} {counts}: {verdict}")
+        for result in kernel.results:
+            reason = f": {result.reason}" if result.reason else ""
+            print(f"  line {result.line} {result.call}: result {result.verdict}{reason}")
+        for text in kernel.not_covered:
+            print(f"  not covered: {text}")
         for text in kernel.notes:
             print(f"  note: {text}")
+    for text in report.assumptions:
+        print(f"assumed: {text}")
+    if tally := Counter(result.verdict for result in report.results):
+        print("results: " + ", ".join(f"{tally[verdict]} {verdict}" for verdict in Verdict if tally[verdict]))
     print(f"ok: nothing exceeds {report.floor}" if report.ok else f"FAILED: {len(report.all_problems)} problem(s)")

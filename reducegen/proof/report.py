@@ -3,6 +3,46 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from enum import StrEnum, auto
+from typing import NamedTuple
+
+
+class Verdict(StrEnum):
+    PROVED = auto()
+    UNKNOWN = auto()
+    REFUTED = auto()
+
+    @property
+    def gravity(self) -> int:
+        return list(Verdict).index(self)
+
+
+@dataclass(frozen=True, slots=True)
+class Counterexample:
+    """Threads are ranks in the block. A float is shown with its bits."""
+
+    thread: int
+    inputs: dict[int, list[str]]  # the operands, by the thread
+    others: list[str]  # the operands of every other thread
+    expected: str
+    actual: str
+
+
+class Finding(NamedTuple):
+    verdict: Verdict
+    reason: str = ""
+    counterexample: Counterexample | None = None
+
+
+@dataclass(slots=True)
+class ResultReport:
+    """Whether one call gives each thread what the source says."""
+
+    call: str
+    line: int
+    verdict: Verdict
+    reason: str
+    counterexample: Counterexample | None
 
 
 @dataclass(slots=True)
@@ -28,11 +68,18 @@ class KernelReport:
     sites: list[SiteReport] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    results: list[ResultReport] = field(default_factory=list)
+    not_covered: list[str] = field(default_factory=list)
 
     @property
     def all_problems(self) -> list[str]:
         at_sites = [f"line {s.lines[0]}, {s.calls[0]}: {problem}" for s in self.sites for problem in s.problems]
-        return [f"{self.name}: {problem}" for problem in (*at_sites, *self.problems)]
+        return [
+            f"{self.name}: {problem}" for problem in (*at_sites, *self.found_to_be(Verdict.REFUTED), *self.problems)
+        ]
+
+    def found_to_be(self, verdict: Verdict) -> list[str]:
+        return [f"line {r.line}, {r.call}: {verdict}: {r.reason}" for r in self.results if r.verdict is verdict]
 
 
 @dataclass(slots=True)
@@ -40,6 +87,21 @@ class Report:
     floor: str
     kernels: list[KernelReport]
     problems: list[str] = field(default_factory=list)
+    assumptions: list[str] = field(default_factory=list)  # of the result proofs
+
+    @property
+    def results(self) -> list[ResultReport]:
+        return [result for kernel in self.kernels for result in kernel.results]
+
+    @property
+    def verdict(self) -> Verdict | None:
+        """The gravest of the result proofs' verdicts, if there are any."""
+        return max((result.verdict for result in self.results), key=lambda verdict: verdict.gravity, default=None)
+
+    def require_proofs(self) -> None:
+        """Adds a problem for each result that is unknown."""
+        for kernel in self.kernels:
+            kernel.problems += kernel.found_to_be(Verdict.UNKNOWN)
 
     @property
     def all_problems(self) -> list[str]:
