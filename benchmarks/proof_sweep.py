@@ -1,0 +1,107 @@
+"""Proves every built-in collective under every recipe, then mutates real PTX. It prints the counts in docs/proofs.md.
+
+    python benchmarks/proof_sweep.py [proofs] [mutants] [--jobs N] [--every N]
+
+It needs no GPU. It fails if a collective is not proved, or if a mutant that changes a result is.
+"""
+
+import argparse
+import random
+import re
+import sys
+import time
+from collections import Counter, defaultdict
+from dataclasses import replace
+from multiprocessing import Pool
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+
+import mutants
+from proof_cases import FLOORS, every_call
+
+
+def prove_call(call):
+    """(case, verdict, seconds) under each recipe and floor. Code that several floors share is proved once."""
+    rows, verdicts = [], {}
+    for case in (case for arch in FLOORS for case in replace(call, arch=arch).under_each_recipe()):
+        code, seconds = (re.sub(r"\.(version|target) .*", "", case.ptx), case.unit.options.fast_math), None
+        if code not in verdicts:
+            start = time.process_time()
+            report = case.prove()
+            verdicts[code], seconds = (
+                report.verdict if report.ok else "; ".join(report.all_problems),
+                time.process_time() - start,
+            )
+        rows.append((replace(case), verdicts[code], seconds))
+    return rows
+
+
+def sweep_proofs(pool, every):
+    calls = list(every_call())
+    random.Random(0).shuffle(calls)
+    counts, times = defaultdict(Counter), []
+    for done, rows in enumerate(pool.imap_unordered(prove_call, calls[::every], chunksize=4)):
+        print(f"{done} of {len(calls[::every])} calls", end="\r", file=sys.stderr)
+        for case, verdict, seconds in rows:
+            counts[case.arch][verdict == "proved"] += 1
+            times += [(seconds, str(case))] * (seconds is not None)
+            if verdict != "proved":
+                print(f"NOT PROVED: {case}: {verdict}", flush=True)
+    print("| floor | kernels | proved |\n|---|---|---|")
+    for arch in FLOORS:
+        print(f"| {arch} | {counts[arch].total()} | {counts[arch][True]} |")
+    times.sort()
+    print(f"{len(times)} distinct; CPU seconds: median {times[len(times) // 2][0]:.2f}, slowest:")
+    print("\n".join(f"  {seconds:.1f} {case}" for seconds, case in times[:-6:-1]), flush=True)
+    return not any(count[False] for count in counts.values())
+
+
+def judge_mutants(work):
+    case, every = work
+    inputs, rows = mutants.hard_inputs(case), []
+    for mutant in list(mutants.mutants(case.ptx))[::every]:
+        verdict = case.prove(mutant.ptx).verdict
+        if verdict == "proved":
+            try:
+                outputs = mutants.run_model(case, mutant.ptx, inputs)
+                mutants.assert_owed_are_same(case, outputs, mutants.expected(case, inputs), mutant)
+            except AssertionError as error:
+                verdict = "wrongly proved"
+                print(f"WRONGLY PROVED: {error}", flush=True)
+        rows.append((mutant.kind, verdict))
+    return rows
+
+
+def sweep_mutants(pool, every):
+    counts = defaultdict(Counter)
+    for rows in pool.imap_unordered(judge_mutants, [(case, every) for case in mutants.CASES]):
+        for kind, verdict in rows:
+            counts[kind][verdict] += 1
+    total = sum(counts.values(), Counter())
+    print("| mutation | mutants | refuted | unknown | proved, and harmless | proved, but wrong |\n" + "|---" * 6 + "|")
+    for kind, count in [*sorted(counts.items()), ("all", total)]:
+        cells = (count[verdict] for verdict in ("refuted", "unknown", "proved", "wrongly proved"))
+        print(f"| {kind} | {count.total()} | {' | '.join(map(str, cells))} |")
+    return not total["wrongly proved"]
+
+
+def main():
+    sweeps = {"proofs": sweep_proofs, "mutants": sweep_mutants}
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("parts", nargs="*", help="proofs, mutants, or by default both")
+    parser.add_argument("--jobs", type=int, help="processes; by default one for each core")
+    parser.add_argument("--every", type=int, default=1, help="take only every Nth call or mutant")
+    arguments = parser.parse_args()
+    if (
+        not sweeps.keys() >= set(arguments.parts)
+        or min(arguments.every, 1 if arguments.jobs is None else arguments.jobs) < 1
+    ):
+        parser.error("the parts are `proofs` and `mutants`, and the numbers must be positive")
+    with Pool(arguments.jobs) as pool:
+        passed = [sweeps[part](pool, arguments.every) for part in arguments.parts or sweeps]
+    sys.exit(0 if all(passed) else 1)
+
+
+if __name__ == "__main__":
+    main()
