@@ -45,6 +45,7 @@ class Recipe:
     sizes: Sequence[int] = (1, 6)
     needs: Sequence[str] = ()
     whole: bool = False
+    lane_each: bool = False
     order_free: bool = False
     fast_math: bool = False
     fused: Sequence[int] = (1,)
@@ -73,6 +74,8 @@ class Recipe:
                 return f"{target.name} lacks {feature}, which starts at {first.name}"
         if not self.sizes[0] <= request.log2_size <= self.sizes[1] or len(request.monoids) > self._room(request):
             return f"it does not serve groups of {1 << request.log2_size}"
+        if self.lane_each and request.log2_size > target.log2_subgroup_size:
+            return f"the block has more subgroups than {target.name} has lanes"
         if self.fast_math and not options.fast_math:
             return "it adds in another order, so it needs --fast-math"
         if self.whole and threads % (1 << request.log2_size if self.scope == "subgroup" else target.subgroup_size):

@@ -28,7 +28,7 @@ class Chooser:
         legal, barred = self._candidates(request)
         if not legal:
             raise self._refusal(request, barred)
-        winner, reason = self._best(legal)
+        winner, reason = self._best(request, legal)
         losers = [
             Candidate(r.name, self._defeat(cost, legal[winner]), cost) for r, cost in legal.items() if r != winner
         ]
@@ -83,14 +83,18 @@ class Chooser:
         others = request.alongside * max(1, self.threads / _MEASURED_THREADS) - 1
         return Cost(round(cost.latency + others * _QUEUEING * cost.throughput, 1), cost.throughput)
 
-    def _best(self, legal: dict[Recipe, Cost | None]) -> tuple[Recipe, str]:
+    def _best(self, request: Request, legal: dict[Recipe, Cost | None]) -> tuple[Recipe, str]:
         if len(legal) == 1:
             return next(iter(legal)), "the only recipe that may be used here"
         if preferred := next((recipe for recipe in legal if recipe.name == self.options.prefer), None):
             return preferred, "asked for by name"
         measured = {recipe: self._measures(cost) for recipe, cost in legal.items() if cost}
-        if not measured:
-            return next(iter(legal)), f"the first choice where costs are not measured, as on {self.options.target.name}"
+        if not measured:  # a narrow group takes one redux for each group, which only a measurement can justify
+            is_narrow = request.scope is Scope.SUBGROUP and request.log2_size < self.options.target.log2_subgroup_size
+            first = next(
+                (recipe for recipe in legal if not (is_narrow and recipe.family == "redux")), next(iter(legal))
+            )
+            return first, f"the first choice where costs are not measured, as on {self.options.target.name}"
         least = min(first for first, _ in measured.values())
         near = [recipe for recipe, (first, _) in measured.items() if first <= least * _NOISE]
         return min(near, key=lambda recipe: measured[recipe][1]), f"the best {self.options.tune}"
