@@ -20,7 +20,7 @@ class Feature(StrEnum):
 @dataclass(frozen=True, slots=True)
 class Target:
     name: str
-    backend: Literal["nvptx"]
+    backend: Literal["nvptx", "spirv"]
     subgroup_size: int
     features: frozenset[Feature]
     shared_bytes: int  # for one block
