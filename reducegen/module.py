@@ -105,6 +105,11 @@ class Unit:
         from reducegen.ptx import parse_ptx
 
         kernels = self.kernels(only)
+        if self.options.target.backend != "nvptx":
+            from reducegen.proof.vendors import prove_vendor
+
+            sites = {compiled.written.name: compiled.sites for compiled in kernels}
+            return prove_vendor(emit(None, kernels), self.options.target, sites, ptx)
         code = parse_ptx(ptx or Source(f"the PTX of {self.source.name}", str(emit("ptx", kernels))))
         plans = {compiled.written.name: compiled.sites for compiled in kernels}
         report = prove_plans(code, self.options.target.name, plans, is_own=ptx is None)
