@@ -1,8 +1,10 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+LANES ?= 4 8 16
+VULKAN_TESTS ?= tests/test_portable_collectives.py
 
-.PHONY: demo test lint clean
+.PHONY: demo test test-vulkan lint clean
 
 demo: $(VENV)/.installed
 	$(BIN)/reducegen prove examples/warp_sum.rk --arch sm_80 --expect redux
@@ -13,6 +15,13 @@ demo: $(VENV)/.installed
 
 test: $(VENV)/.installed
 	$(BIN)/pytest -q -n auto --maxprocesses 8
+
+# Again at each subgroup size. Lavapipe has a lane for each 32 bits of its vector width.
+test-vulkan: $(VENV)/.installed
+	for lanes in $(LANES); do \
+	    LP_NATIVE_VECTOR_WIDTH=$$((32 * lanes)) REDUCEGEN_VULKAN_DEVICE=llvmpipe EXPECTED_VULKAN_ARCH=vulkan-$$lanes \
+	    $(BIN)/pytest -q -m vulkan $(VULKAN_TESTS) || exit; \
+	done
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .
