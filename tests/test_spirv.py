@@ -12,7 +12,7 @@ from reducegen.backends.spirv import names, to_binary
 from reducegen.proof.vendors import prove_vendor
 from reducegen.targets import find_target
 from support import EXAMPLES, cli, per_thread
-from vendors import emitted, tool, validated
+from vendors import emitted, example, tool, validated
 
 EVERYTHING = """
 kernel floats(x: f32[n], wide: f64[n], y: inout f32[n], k: i8) grid(n / 96) block(8, 4, 3) {
@@ -41,9 +41,9 @@ grid(n / 64) block(64) {
 def test_every_example_is_valid(path):
     if re.search(r"\bcluster\(", path.read_text()):
         with pytest.raises(reducegen.CompileError, match="vulkan-32 has no clusters"):
-            reducegen.compile(path, arch="vulkan-32")
+            example(path, "vulkan-32")
     else:
-        assert validated(reducegen.compile(path, arch="vulkan-32")).prove().all_problems == []
+        assert validated(example(path, "vulkan-32")).prove().all_problems == []
 
 
 def test_generated_control_flow_is_valid():
@@ -109,13 +109,13 @@ def test_prove_notices_altered_code(old, new, problem):
 
 
 def test_the_commands(tmp_path):
-    example = EXAMPLES / "warp_sum.rk", "--arch", "vulkan-32"
-    assert cli("compile", *example, "-o", tmp_path / "k.spv").status == 0
+    file = EXAMPLES / "warp_sum.rk", "--arch", "vulkan-32"
+    assert cli("compile", *file, "-o", tmp_path / "k.spv").status == 0
     assert (tmp_path / "k.spv").read_bytes()[:4] == b"\x03\x02\x23\x07"
-    assert cli("prove", *example, "--expect", "redux").status == 0
-    assert cli("prove", *example, "--expect", "shuffle").status == 1
-    assert "vulkan-32 has no `ptx` output" in cli("compile", *example, "--emit", "ptx").err
-    assert "which vulkan-32 does not run" in cli("prove", *example, "--ptx", example[0]).err
+    assert cli("prove", *file, "--expect", "redux").status == 0
+    assert cli("prove", *file, "--expect", "shuffle").status == 1
+    assert "vulkan-32 has no `ptx` output" in cli("compile", *file, "--emit", "ptx").err
+    assert "which vulkan-32 does not run" in cli("prove", *file, "--ptx", file[0]).err
 
 
 def test_compiling_for_nvidia_imports_no_other_back_end():

@@ -6,7 +6,9 @@ import subprocess
 
 import pytest
 
+import reducegen
 from reducegen import LaunchError
+from reducegen.module import open_unit
 from reducegen.pipeline import emit
 from reducegen.runtime.vulkan.adapters import choose_adapter, own_target
 from reducegen.targets import find_target
@@ -43,6 +45,14 @@ def tool(name, *arguments, given):
     finished = subprocess.run([name, *arguments], input=given, capture_output=True, check=False, timeout=60)
     assert finished.returncode == 0, finished.stderr.decode()
     return finished.stdout
+
+
+def example(path, arch):
+    """Compiled with f32 for each type that has no default, and 128 for each such constant."""
+    signatures = open_unit(path, arch, "cpu").signatures.values()
+    required = {name for signature in signatures for name in signature.required}
+    params = {name: 128 if f"const {name}:" in path.read_text() else "f32" for name in required}
+    return reducegen.compile(path, arch=arch, params=params)
 
 
 def emitted(module, kind):
