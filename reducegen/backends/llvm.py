@@ -114,7 +114,7 @@ class KernelEmitter(ABC):
                 return self._loop(op, operands)
             case Load():
                 return self._load(op, operands)
-            case Store(cluster_block=None):
+            case Store():
                 rank = len(op.array.shape)
                 self.store(self.address(op.array, operands[:rank]), op.array.element, operands[rank:])
                 return []

@@ -5,7 +5,8 @@ Text, because `llvmlite.ir` has no bfloat, string attributes or sync scopes, and
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from reducegen.ir.ops import Const
@@ -65,6 +66,22 @@ class FunctionWriter:
     def start(self, label: str) -> None:
         self.lines.append(f"{label}:")
         self.label = label
+
+    @contextmanager
+    def only_if(self, condition: Typed) -> Iterator[None]:
+        then, after = self.fresh("then"), self.fresh("endif")
+        self.do(f"br {condition}, label %{then}, label %{after}")
+        self.start(then)
+        yield
+        self.do(f"br label %{after}")
+        self.start(after)
+
+    def repeat_until(self, attempt: Callable[[], Typed]) -> None:
+        head, after = self.fresh("loop"), self.fresh("endloop")
+        self.do(f"br label %{head}")
+        self.start(head)
+        self.do(f"br {attempt()}, label %{after}, label %{head}")
+        self.start(after)
 
     def binary(self, instruction: str, left: Typed, right: Typed | int) -> Typed:
         type = "i1" if "cmp" in instruction else left.type

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
-from reducegen.backends import llvm_driver
+from reducegen.backends import llvm_driver, nvptx_cluster
 from reducegen.backends.llvm import KernelEmitter
 from reducegen.backends.llvm_text import Typed, i32
 from reducegen.ir.ops import (
+    Atomic,
     Barrier,
     ClusterBarrier,
+    ClusterGather,
     Compute,
     Coordinate,
     Fence,
@@ -21,10 +24,11 @@ from reducegen.ir.ops import (
     Opcode,
     Operand,
     Publish,
+    Region,
     Shuffle,
     ShuffleMode,
-    Store,
     Vote,
+    walk,
 )
 from reducegen.ir.types import F32
 from reducegen.targets import Feature, Target
@@ -41,7 +45,6 @@ _APPROXIMATIONS = {
     Opcode.FAST_SIN: "sin.approx.ftz.f",
     Opcode.FAST_COS: "cos.approx.ftz.f",
 }
-_CLUSTER_STEPS = {"announce": "arrive.relaxed", "arrive": "arrive", "wait": "wait"}
 _SPECIAL_REGISTERS = {"thread_id": "tid", "block_id": "ctaid", "grid_dim": "nctaid"}
 _REGISTER_CLASSES = {1: ("pred", "b"), 16: ("b16", "h"), 32: ("b32", "r"), 64: ("b64", "l")}
 # A mark keeps its place among the warp instructions, but loads and stores may move past it.
@@ -61,6 +64,10 @@ class NvptxEmitter(KernelEmitter):
     @cached_property
     def addends(self) -> dict[Operand, tuple[Operand, ...]]:
         return {}
+
+    @cached_property
+    def fenced(self) -> set[Atomic]:
+        return set()
 
     def attributes(self) -> str:
         cluster = f' "nvvm.cluster_dim"="{self.kernel.cluster},1,1"' if self.kernel.cluster > 1 else ""
@@ -82,6 +89,21 @@ class NvptxEmitter(KernelEmitter):
             move = f'call i32 asm "mov.b32 $0, $1;", "=r,r"({operands[1]})'
             operands[1] = w.let("i32", f"{move} nounwind willreturn memory(none)")
         return super().compute(op, operands)
+
+    def region(self, region: Region) -> list[Typed]:
+        """An atomic between two fences becomes one that releases and acquires, which drains the stores only once."""
+        if Feature.SCOPED_FENCE in self.target.features:
+            for before, op, after in zip(region.ops, region.ops[1:], region.ops[2:], strict=False):
+                if isinstance(before, Fence) and isinstance(op, Atomic) and isinstance(after, Fence):
+                    self.fenced.add(op)
+                    region = replace(region, ops=tuple(kept for kept in region.ops if kept not in (before, after)))
+        return super().region(region)
+
+    def atomic(self, op: Atomic, address: Typed, values: list[Typed]) -> Typed:
+        if op not in self.fenced:
+            return super().atomic(op, address, values)
+        text = f"atom.acq_rel.gpu.global.{op.operator}.{op.array.element} $0, [$1], $2;"
+        return self.w.assembly("i32", text, "=r,l,r,~{memory}", [address, *values], "nounwind")
 
     def primitive(self, op: Op, operands: list[Typed]) -> Sequence[Typed]:
         w = self.w
@@ -112,12 +134,15 @@ class NvptxEmitter(KernelEmitter):
                 return [self._mark(op, operands[0])]
             case Publish():
                 self._publish(op, *operands)
-            case Store(cluster_block=int(block)):
-                own = self.address(op.array, operands[:-1])
-                other = w.call("ptr addrspace(7)", "llvm.nvvm.mapa.shared.cluster", own, i32(block))
-                self.store(other, op.array.element, operands[-1:])
+            case ClusterBarrier(step="announce"):
+                nvptx_cluster.announce(w, self._rank(), self._mailboxes())
             case ClusterBarrier():
-                w.call("void", f"llvm.nvvm.barrier.cluster.{_CLUSTER_STEPS[op.step]}.aligned")
+                w.call("void", "llvm.nvvm.barrier.cluster.wait.aligned")
+            case ClusterGather():
+                words = nvptx_cluster.gather(w, self._rank(), self.pointers[op.mailbox], self.kernel.cluster, *operands)
+                if self.kernel.threads <= 32:  # no block barrier comes between these reads and the next run
+                    w.call("void", "llvm.nvvm.bar.warp.sync", _FULL_MASK)
+                return words
             case Fence():
                 # Inline, since LLVM drops the ordering and the scope of atomics here.
                 is_scoped = Feature.SCOPED_FENCE in self.target.features
@@ -133,11 +158,17 @@ class NvptxEmitter(KernelEmitter):
     def _coordinate(self, op: Coordinate) -> Typed:
         if op.name in _SPECIAL_REGISTERS:
             return self._special(_SPECIAL_REGISTERS[op.name], op.axis)
+        return self.w.binary("and", self._rank(), 31) if op.name == "lane" else self.w.binary("lshr", self._rank(), 5)
+
+    def _rank(self) -> Typed:
         w, rank = self.w, i32(0)
         for axis in (2, 1, 0):
             if self.kernel.block[axis] > 1:
                 rank = w.binary("add", w.binary("mul", rank, self.kernel.block[axis]), self._special("tid", axis))
-        return w.binary("and", rank, 31) if op.name == "lane" else w.binary("lshr", rank, 5)
+        return rank
+
+    def _mailboxes(self) -> list[Typed]:
+        return [self.pointers[op.mailbox] for op in walk(self.kernel.body) if isinstance(op, ClusterGather)]
 
     def _mark(self, op: Mark, value: Typed) -> Typed:
         """A move with a comment, which names the value's register. ptxas removes the move."""

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum, auto
-from typing import Literal
+from typing import ClassVar, Literal
 
 from reducegen.errors import Span
 from reducegen.ir.types import BOOL, Number, Scalar
@@ -145,7 +145,6 @@ class Store(_Operation):
     """Operands: the indices, then the values. Several values are neighbours, aligned to their whole size."""
 
     array: Array
-    cluster_block: int | None = None  # store to this block's shared array, not the thread's own
 
 
 @dataclass(frozen=True, slots=True, eq=False, kw_only=True)
@@ -332,9 +331,21 @@ class Exit(_Operation):
 
 @dataclass(frozen=True, slots=True, eq=False, kw_only=True)
 class ClusterBarrier(_Operation):
-    """Half of a barrier over a cluster. `announce` is an `arrive` that orders no memory."""
+    """Half of the barrier by which a cluster's blocks learn that all have started. It orders no array's accesses."""
 
-    step: Literal["announce", "arrive", "wait"]
+    step: Literal["announce", "wait"]
+
+
+@dataclass(frozen=True, slots=True, eq=False, kw_only=True)
+class ClusterGather(_Operation):
+    """Gives every thread the u32 words that the first thread of each block of its cluster holds, block after block.
+
+    Operands: an i32 count of the times that this has run, then the words. A block's threads meet between two runs.
+    """
+
+    mailbox: Array  # for this operation alone: `HEADER_WORDS`, then room for the results of two runs
+
+    HEADER_WORDS: ClassVar = 4
 
 
 Op = (
@@ -358,6 +369,7 @@ Op = (
     | Fence
     | Exit
     | ClusterBarrier
+    | ClusterGather
 )
 
 

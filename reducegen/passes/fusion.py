@@ -13,6 +13,7 @@ from reducegen.ir.ops import (
     Atomic,
     Barrier,
     ClusterBarrier,
+    ClusterGather,
     Collective,
     Exit,
     If,
@@ -29,7 +30,7 @@ from reducegen.ir.ops import (
 )
 from reducegen.passes.options import Options
 
-_STAYS_IN_PLACE = Loop | Barrier | ClusterBarrier | Exit | Collective
+_STAYS_IN_PLACE = Loop | Barrier | ClusterBarrier | ClusterGather | Exit | Collective
 
 
 def gather_independent_reductions(kernel: Kernel, options: Options) -> Kernel:

@@ -1,8 +1,8 @@
 """Builds cluster and grid reductions from block reductions, so that they inherit every recipe.
 
-In a cluster, each block writes its total into every block's shared memory, and after one cluster barrier each
-thread combines them. In a grid, each block writes its total to the workspace and draws a ticket. The block that
-draws the last one combines the totals, in the order of the blocks, whichever block it is.
+In a cluster, each block sends its total to every block's shared memory, and each thread combines them. In a grid,
+each block writes its total to the workspace and draws a ticket. The block that draws the last one combines the totals,
+in the order of the blocks, whichever block it is.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ from reducegen.ir.ops import (
     Atomic,
     Barrier,
     ClusterBarrier,
+    ClusterGather,
     Collective,
     Const,
     Exit,
@@ -27,13 +28,12 @@ from reducegen.ir.ops import (
     Operand,
     Region,
     Scope,
-    Store,
     Value,
     walk,
 )
 from reducegen.ir.rewrite import Rewriter, combine, combine_all
 from reducegen.ir.types import BOOL, I32, I64, U32, Scalar
-from reducegen.passes.words import from_words, to_words, word_count
+from reducegen.passes.words import from_words, padded_for_wide_access, to_words, word_count
 
 Values = list[Operand]
 
@@ -64,8 +64,9 @@ class _Expansion(Rewriter):
     def __init__(self, kernel: Kernel) -> None:
         super().__init__(Builder(kernel.span))
         self.kernel = kernel
-        self.turn = self.builder.variable(Const(I32, 0))  # which half of a cluster's slots is next, as in a block
-        self.state = [self.turn]
+        sites = [op for op in walk(kernel.body) if isinstance(op, Collective) and op.scope is Scope.CLUSTER]
+        self.runs = {op: self.builder.variable(Const(I32, 0)) for op in sites}
+        self.state = list(self.runs.values())
 
     def rewrite(self, op: Op, operands: Values) -> Sequence[Operand]:
         if isinstance(op, Collective) and op.scope is Scope.GRID:
@@ -91,22 +92,19 @@ class _Expansion(Rewriter):
         return array
 
     def _cluster(self, op: Collective, operands: Values) -> Values:
-        b, blocks = self.builder, self.kernel.cluster
-        arrays = [self._shared("cluster", type, 2 * blocks) for type in op.monoid.types]
-        totals, base = self._block(op, Kind.REDUCE, operands), b.mul(b.variables[self.turn], blocks)
-        own, rank = b.compute(Opcode.REM, b.coordinate("block_id"), blocks), self._rank()
-
-        def hand_out() -> None:
-            slot = b.convert(b.add(base, own), I64)
-            for array, total in zip(arrays, totals, strict=True):
-                for block in range(blocks):
-                    b.emit(Store(operands=(slot, total), array=array, cluster_block=block, span=op.span))
-
-        b.branch(b.eq(rank, 0), hand_out)
-        b.emit(ClusterBarrier(step="arrive", span=op.span))
-        b.emit(ClusterBarrier(step="wait", span=op.span))
-        b.variables[self.turn] = b.xor(b.variables[self.turn], 1)
-        return combine_all(b, op.monoid, [[b.load(a, [b.add(base, at)])[0] for a in arrays] for at in range(blocks)])
+        b, blocks, runs = self.builder, self.kernel.cluster, self.runs[op]
+        words = to_words(b, self._block(op, Kind.REDUCE, operands))
+        words += [Const(U32, 0)] * (padded_for_wide_access(len(words)) - len(words))
+        gather = ClusterGather(
+            results=tuple(Value(U32) for _ in range(blocks * len(words))),
+            operands=(b.variables[runs], *words),
+            mailbox=self._shared("cluster", U32, ClusterGather.HEADER_WORDS + 2 * blocks * len(words)),
+            span=op.span,
+        )
+        gathered = b.emit(gather)
+        b.variables[runs] = b.add(b.variables[runs], 1)
+        totals = [from_words(b, op.monoid.types, gathered[at:]) for at in range(0, len(gathered), len(words))]
+        return combine_all(b, op.monoid, totals)
 
     def _workspace(self, words_each: int) -> Array:
         """Adds the parameter: a ticket counter that starts and ends at zero, then room for each block's total."""
@@ -140,8 +138,9 @@ class _Expansion(Rewriter):
             draw = Atomic(
                 results=(Value(U32),), operands=(zero, Const(U32, 1)), array=workspace, operator="add", span=op.span
             )
-            b.store(verdict, [zero], [b.eq(b.convert(b.emit(draw)[0], I64), b.sub(blocks, 1))])
+            (ticket,) = b.emit(draw)
             b.emit(Fence(span=op.span))
+            b.store(verdict, [zero], [b.eq(b.convert(ticket, I64), b.sub(blocks, 1))])
 
         b.branch(b.eq(rank, 0), draw_ticket)
         b.emit(Barrier(span=op.span))

@@ -8,9 +8,15 @@ from reducegen.ir.builder import Builder
 from reducegen.ir.ops import Operand
 from reducegen.ir.types import BOOL, U32, U64, Scalar, unsigned
 
+WIDEST_ACCESS = 4  # words
+
 
 def word_count(types: Sequence[Scalar]) -> int:
     return sum(max(1, type.bits // 32) for type in types)
+
+
+def padded_for_wide_access(words: int) -> int:
+    return words if words < 3 else words + -words % WIDEST_ACCESS
 
 
 def to_words(b: Builder, values: Sequence[Operand]) -> list[Operand]:

@@ -13,6 +13,7 @@ from reducegen.ir.ops import (
     Atomic,
     Barrier,
     ClusterBarrier,
+    ClusterGather,
     Collective,
     Compute,
     Const,
@@ -114,6 +115,9 @@ class _Executor:
                 return [primitives.shuffle(threads, op, operands[0], threads.specified(operands[1], mask, op.span))]
             case Exchange():
                 return definitions.exchange(threads, op, operands[:-1], threads.specified(operands[-1], mask, op.span))
+            case ClusterGather():
+                words = [threads.specified(word, mask & (threads.rank == 0), op.span) for word in operands[1:]]
+                return [Held(word) for word in primitives.cluster_gather(threads, words)]
             case Publish():
                 mask = mask & operands[0].data
         given = [threads.specified(operand, mask, op.span) for operand in operands]
@@ -156,7 +160,7 @@ class _Executor:
                 return primitives.matrix_product(threads, *given)
             case Store():
                 rank = len(op.array.shape)
-                memory.store(Access(op.array, given[:rank], mask, op.span), given[rank:], op.cluster_block)
+                memory.store(Access(op.array, given[:rank], mask, op.span), given[rank:])
             case Exit():
                 self.exited = self.exited | (given[0] & mask)
             case Publish():

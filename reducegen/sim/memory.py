@@ -44,11 +44,8 @@ class Memory:
         offsets = self._offsets(access, count, "reads")
         return [self.flat[access.array][offsets + position] for position in range(count)]
 
-    def store(self, access: Access, values: Sequence[Data], cluster_block: int | None = None) -> None:
+    def store(self, access: Access, values: Sequence[Data]) -> None:
         offsets = self._offsets(access, len(values), "writes")
-        if cluster_block is not None:
-            distance = cluster_block - self.threads.block % self.threads.kernel.cluster
-            offsets = offsets + distance * math.prod(self.shapes[access.array])
         offsets = self.threads.among(offsets, access.mask)
         for position, value in enumerate(values):
             self.flat[access.array][offsets + position] = self.threads.among(value, access.mask)

@@ -56,6 +56,12 @@ def matrix_product(threads: Threads, left: Data, right: Data) -> list[Data]:
     return [pairs[:, :, 0], pairs[:, :, 1]]
 
 
+def cluster_gather(threads: Threads, words: list[Data]) -> list[Data]:
+    blocks, rows = threads.kernel.cluster, np.arange(threads.block.size)
+    firsts = [np.broadcast_to(word, threads.shape)[:, :1] for word in words]
+    return [first[rows - rows % blocks + block] for block in range(blocks) for first in firsts]
+
+
 def _by_subgroup(threads: Threads, data: Data) -> Data:
     return threads.spread(data).reshape(data.shape[0], -1, threads.subgroup_size)
 

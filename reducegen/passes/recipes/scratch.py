@@ -5,9 +5,7 @@ from __future__ import annotations
 from reducegen.ir.ops import Const, Monoid, Operand, Publish
 from reducegen.ir.types import U32
 from reducegen.passes.recipes.lanes import Lanes, Values
-from reducegen.passes.words import from_words, to_words, word_count
-
-_WIDEST_ACCESS = 4  # words
+from reducegen.passes.words import WIDEST_ACCESS, from_words, padded_for_wide_access, to_words, word_count
 
 
 class Slots:
@@ -15,22 +13,21 @@ class Slots:
 
     def __init__(self, lanes: Lanes, monoid: Monoid, count: int) -> None:
         self.lanes, self.types = lanes, monoid.types
-        words = word_count(self.types)
-        self.stride = words if words < 3 else words + -words % _WIDEST_ACCESS
+        self.stride = padded_for_wide_access(word_count(self.types))
         self.array, self.base = lanes.scratch(self.stride << (count - 1).bit_length())
 
     def publish(self, condition: Operand, slot: Operand, values: Values) -> None:
         b, words = self.lanes.b, to_words(self.lanes.b, values)
         words += [Const(U32, 0)] * (self.stride - len(words))
-        for at in range(0, self.stride, _WIDEST_ACCESS):
-            operands = (condition, self._index(slot, at), *words[at : at + _WIDEST_ACCESS])
+        for at in range(0, self.stride, WIDEST_ACCESS):
+            operands = (condition, self._index(slot, at), *words[at : at + WIDEST_ACCESS])
             b.emit(Publish(operands=operands, array=self.array, span=b.span))
 
     def read(self, first: Operand, count: int) -> list[Values]:
         """`count` neighbours. `first` is a multiple of the least power of two that covers them."""
         words: Values = []
         while left := count * self.stride - len(words):
-            width = min(_WIDEST_ACCESS, 1 << (left.bit_length() - 1))
+            width = min(WIDEST_ACCESS, 1 << (left.bit_length() - 1))
             words += self.lanes.b.load(self.array, [self._index(first, len(words))], width)
         return [from_words(self.lanes.b, self.types, words[at:]) for at in range(0, len(words), self.stride)]
 
