@@ -32,6 +32,7 @@ from reducegen.ir.ops import (
     Vote,
 )
 from reducegen.ir.plan import spelling
+from reducegen.ir.types import I64, U32, U64
 from reducegen.targets import Target
 
 _BLOCK, _CLUSTER, _EVERYWHERE = 10, 11, 12
@@ -71,6 +72,7 @@ class _Analysis:
         self.known: dict[Operand, _Facts] = {}
         self.grid_reduction: Op | None = None
         self.indices: set[Operand] = set()  # sums and products of ids and positive constants
+        self.block_numbers: set[Operand] = set()  # `block_id.x`, perhaps widened
         self.levels = {
             Scope.SUBGROUP: self.subgroup,
             Scope.BLOCK: _BLOCK,
@@ -100,12 +102,19 @@ class _Analysis:
                 self.record(op.results, [self._result(op, given)] * len(op.results))
                 if self._is_index(op):
                     self.indices.update(op.results)
+                if self._is_block_number(op):
+                    self.block_numbers.update(op.results)
         return [self.facts(operand) for operand in region.yields]
 
     def _is_index(self, op: Op) -> bool:
         if isinstance(op, Compute) and op.opcode in (Opcode.ADD, Opcode.MUL, Opcode.CONVERT):
             return all(x.number >= 0 if isinstance(x, Const) else x in self.indices for x in op.operands)
         return isinstance(op, Coordinate)
+
+    def _is_block_number(self, op: Op) -> bool:
+        if isinstance(op, Compute) and op.opcode is Opcode.CONVERT:
+            return op.operands[0] in self.block_numbers and op.results[0].type in (I64, U32, U64)
+        return isinstance(op, Coordinate) and (op.name, op.axis) == ("block_id", 0)
 
     def _loop(self, loop: Loop, carried: list[_Facts]) -> list[_Facts]:
         while True:
@@ -172,6 +181,8 @@ class _Analysis:
                 return _Facts(level, zeros=min(_BLOCK, first.zeros + constant.bits))
             case Opcode.SHR if isinstance(constant, Const):
                 return _Facts(max(level, min(first.counts_in, constant.bits)))
+            case Opcode.DIV if self._counts_clusters(op):
+                return _Facts(_CLUSTER)
             case Opcode.DIV if op.operands[0] in self.indices:  # division rounds a negative counter the other way
                 return _Facts(max(level, with_multiple))
             case Opcode.AND | Opcode.LT if with_multiple:
@@ -179,6 +190,10 @@ class _Analysis:
             case Opcode.LE:
                 return _Facts(max(level, multiple_with))
         return _Facts(level)
+
+    def _counts_clusters(self, division: Compute) -> bool:
+        number, size = division.operands
+        return number in self.block_numbers and isinstance(size, Const) and size.number % self.kernel.cluster == 0
 
     def check(self, region: Region, controls: list[If | Loop]) -> None:
         for op in region.ops:
