@@ -109,7 +109,7 @@ class Unit:
             from reducegen.proof.vendors import prove_vendor
 
             sites = {compiled.written.name: compiled.sites for compiled in kernels}
-            return prove_vendor(emit(None, kernels), self.options.target, sites, ptx)
+            return prove_vendor(emit(None, kernels), self.options.target, sites, ptx, results)
         code = parse_ptx(ptx or Source(f"the PTX of {self.source.name}", str(emit("ptx", kernels))))
         plans = {compiled.written.name: compiled.sites for compiled in kernels}
         report = prove_plans(code, self.options.target.name, plans, is_own=ptx is None)

@@ -1,4 +1,4 @@
-"""The collectives at other subgroup sizes than 32: on the CPU executor, and through a Vulkan driver."""
+"""The collectives for AMD and Vulkan: on the CPU executor, and through a Vulkan driver."""
 
 import numpy as np
 import pytest
@@ -10,7 +10,7 @@ from reducegen.passes.catalogue import recipes
 from support import Runner, per_thread
 from vendors import ON_VULKAN, lanes, runner
 
-SIMULATED = ["vulkan-4", "vulkan-64"]
+SIMULATED = ["vulkan-4", "vulkan-64", "gfx942", "gfx1100"]
 
 
 @pytest.fixture(params=[*SIMULATED, *ON_VULKAN])
@@ -41,7 +41,9 @@ def test_subgroup_reductions_and_scans(anywhere, type):
     check(anywhere, type, [*cases, ("inclusive", names[0], whole), ("exclusive", names[2], whole - 1)], 128)
 
 
-@pytest.mark.parametrize("type, threads", [("f32", 45), ("u64", 17), ("i32", 103), ("bool", 3)])
+@pytest.mark.parametrize(
+    "type, threads", [("f32", 45), ("u64", 17), ("i32", 103), ("f64", 96), ("f32", 80), ("bool", 3)]
+)
 def test_a_block_with_a_tail(anywhere, type, threads):
     whole, name = lanes(anywhere).bit_length() - 1, "xor" if type == "bool" else "add"
     cases = [("reduce_all", name, whole), ("reduce_all", "max", 2), ("reduce_all", name, None)]
@@ -76,7 +78,7 @@ def test_first_lane_results_segments_and_winners(anywhere, threads):
     assert_same(run, expected)
 
 
-@pytest.mark.parametrize("threads", [128, (5, 3, 3)])
+@pytest.mark.parametrize("threads", [128, 96, (5, 3, 3)])
 def test_an_operator_that_does_not_commute(anywhere, threads):
     count = int(np.prod(threads))
     a, b = np.random.default_rng(0).integers(0, 2**32, (2, count * 2), "u4") | 1
@@ -154,7 +156,7 @@ def order_sensitive_floats():
     return x.reshape(-1)
 
 
-@pytest.mark.parametrize("name", ["sm_75", "sm_90", "vulkan-8", *ON_VULKAN])
+@pytest.mark.parametrize("name", ["sm_75", "sm_90", "gfx942", "gfx1100", "vulkan-8", *ON_VULKAN])
 def test_a_block_sum_has_the_same_bits_on_every_vendor(name):
     x = order_sensitive_floats()
     expected = oracle.collective("reduce_all", "add", "f32", x, 256, 256)
@@ -173,7 +175,7 @@ def test_vulkan_and_cuda_give_the_same_bits_on_one_gpu():
         assert_same(ours, theirs)
 
 
-@pytest.mark.parametrize("arch, log2", [("vulkan-4", 3), ("vulkan-32", 6)])
+@pytest.mark.parametrize("arch, log2", [("vulkan-4", 3), ("vulkan-32", 6), ("gfx1100", 6), ("gfx942", 7)])
 def test_a_group_wider_than_the_subgroup_is_refused(arch, log2):
     source = per_thread(f"let y = subgroup.reduce_all_add(x, {log2});", {"x": "u32"}, {"y": "u32"})
     with pytest.raises(reducegen.CompileError, match=f"lanes on {arch}"):

@@ -7,34 +7,13 @@ import sys
 import pytest
 
 import control_flow
+import every_operation
 import reducegen
 from reducegen.backends.spirv import names, to_binary
 from reducegen.proof.vendors import prove_vendor
 from reducegen.targets import find_target
 from support import EXAMPLES, cli, per_thread
 from vendors import emitted, example, tool, validated
-
-EVERYTHING = """
-kernel floats(x: f32[n], wide: f64[n], y: inout f32[n], k: i8) grid(n / 96) block(8, 4, 3) {
-    let i = global_id.x + grid_dim.x + thread_id.y;
-    let v = x.load<4>(i)[3] + f32(k) + f32(u16(x[i])) + f32(i32(wide[i] / 3)) + sqrt(x[i]);
-    let near = fast_exp2(v) + fast_log2(v) + fast_rsqrt(v) + fast_sin(v) + fast_cos(v) + fast_rcp(v);
-    atomic_add(y[0], block.inclusive_add(near * v) + subgroup.shuffle_up(v, 1) + subgroup.shuffle_down(v, 1));
-}
-kernel integers(a: inout i32[n], b: inout u32[n], c: inout u64[1], h: out f16[n], flags: out bool[n])
-grid(n / 64) block(64) {
-    let i = global_id.x;
-    let (s, u) = (a[i], b[i]);
-    a[i] = subgroup.reduce_all_min(s) / subgroup.reduce_all_max(s) + subgroup.reduce_all_add(-s) >> s;
-    b[i] = subgroup.reduce_all_min(u) % subgroup.reduce_all_max(u) + subgroup.reduce_all_and(u) + popcount(u);
-    b[i] += subgroup.reduce_all_or(u) + subgroup.reduce_all_xor(u) + subgroup.shuffle_xor(u, 1);
-    flags[i] = subgroup.any(s <= 1) == subgroup.all(u <= 1) || subgroup.ballot(true) == 0;
-    h[i] = f16(s);
-    flags[0] = false;
-    atomic_min(a[0], s); atomic_max(a[0], s); atomic_min(b[0], u); atomic_max(b[0], u); atomic_and(b[0], u);
-    atomic_or(b[0], u); atomic_xor(b[0], u); atomic_exchange(b[0], u); atomic_cas(c[0], 1, 2);
-    c[0] = grid.reduce_add(u64(u));
-}"""
 
 
 @pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.rk")), ids=lambda path: path.stem)
@@ -46,13 +25,17 @@ def test_every_example_is_valid(path):
         assert validated(example(path, "vulkan-32")).prove().all_problems == []
 
 
+def test_every_operation_is_valid():
+    validated(reducegen.compile(every_operation.source(), arch="vulkan-8"))
+
+
 def test_generated_control_flow_is_valid():
     validated(reducegen.compile(control_flow.kernels(range(16, 40)), arch="vulkan-8"))
 
 
 @pytest.mark.parametrize("arch", ["vulkan-4", "vulkan-64"])
 def test_the_binary_is_what_the_khronos_assembler_makes_of_the_text(arch):
-    module = validated(reducegen.compile(EVERYTHING, arch=arch))
+    module = validated(reducegen.compile(every_operation.LANES, arch=arch))
     text = emitted(module, "asm")
     assert {*names.OPCODES, *names.CAPABILITIES, *names.ENUMERANTS} - set(text.split()) == set()
     theirs = tool("spirv-as", "--target-env", "spv1.5", "-o", "-", "-", given=text.encode())

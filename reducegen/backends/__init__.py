@@ -15,26 +15,32 @@ def emit(kind: str, kernels: Sequence[Kernel], target: Target, fast_math: bool) 
     """Lowered kernels as one module, taken through the target's stages as far as `kind`."""
     if kind not in kinds(target):
         raise CompileError(f"{target.name} has no `{kind}` output", hint="it has ir, " + ", ".join(kinds(target)))
-    first, *later = _stages(target).values()
+    first, *later = _routes(target)[kind]
     code: Code = first(kernels, target, fast_math)
-    for stage in later[: kinds(target).index(kind)]:
+    for stage in later:
         code = stage(code, target)
     return code
 
 
 def kinds(target: Target) -> list[str]:
-    return list(_stages(target))
+    return list(_routes(target))
 
 
 def default_kind(target: Target) -> str:
-    return {"nvptx": "ptx", "spirv": "spirv"}[target.backend]
+    return {"nvptx": "ptx", "amdgpu": "asm", "spirv": "spirv"}[target.backend]
 
 
-def _stages(target: Target) -> dict[str, Callable[..., Code]]:
+def _routes(target: Target) -> dict[str, Sequence[Callable[..., Code]]]:
     if target.backend == "spirv":
         from reducegen.backends import spirv
 
-        return {"asm": spirv.to_assembly, "spirv": spirv.to_binary}
+        return {"asm": [spirv.to_assembly], "spirv": [spirv.to_assembly, spirv.to_binary]}
+    if target.backend == "amdgpu":
+        from reducegen.backends import amdgpu, lld
+
+        llvm = amdgpu.AmdgpuEmitter.module
+        return {"llvm": [llvm], "asm": [llvm, amdgpu.to_assembly], "hsaco": [llvm, amdgpu.to_object, lld.to_hsaco]}
     from reducegen.backends import nvptx, ptxas
 
-    return {"llvm": nvptx.NvptxEmitter.module, "ptx": nvptx.to_ptx, "cubin": ptxas.to_cubin, "sass": ptxas.to_sass}
+    stages: list[Callable[..., Code]] = [nvptx.NvptxEmitter.module, nvptx.to_ptx, ptxas.to_cubin, ptxas.to_sass]
+    return {kind: stages[:count] for count, kind in enumerate(("llvm", "ptx", "cubin", "sass"), 1)}

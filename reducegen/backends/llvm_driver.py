@@ -8,20 +8,29 @@ from pathlib import Path
 from typing import Any
 
 from reducegen.cache import cached
+from reducegen.errors import CompileError
 
 _LOCK = threading.Lock()  # modules share LLVM's global context, and target machines are reused
 
 
 def assemble(llvm_ir: str, triple: str, cpu: str, features: str) -> str:
     """Optimises the module, and gives the target's assembly."""
+    return _compile("assembly", llvm_ir, triple, cpu, features).decode()
+
+
+def object_code(llvm_ir: str, triple: str, cpu: str, features: str) -> bytes:
+    return _compile("object", llvm_ir, triple, cpu, features)
+
+
+def _compile(kind: str, llvm_ir: str, triple: str, cpu: str, features: str) -> bytes:
     import llvmlite
 
     # The IR holds all that came before it; this file's own text stands for how LLVM is run.
     key = llvm_ir, triple, cpu, features, llvmlite.__version__, Path(__file__).read_bytes()
-    return cached("assembly", key, lambda: _run_llvm(llvm_ir, triple, cpu, features).encode()).decode()
+    return cached(kind, key, lambda: _run_llvm(kind, llvm_ir, triple, cpu, features))
 
 
-def _run_llvm(llvm_ir: str, triple: str, cpu: str, features: str) -> str:
+def _run_llvm(kind: str, llvm_ir: str, triple: str, cpu: str, features: str) -> bytes:
     with _LOCK:
         llvm = _binding()
         machine = _machine(triple, cpu, features)
@@ -31,7 +40,7 @@ def _run_llvm(llvm_ir: str, triple: str, cpu: str, features: str) -> str:
             # The pipeline must come from the target machine: only then does it know not to duplicate a barrier.
             builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=3))
             builder.getModulePassManager().run(module, builder)
-            return str(machine.emit_assembly(module))
+            return bytes(machine.emit_object(module) if kind == "object" else machine.emit_assembly(module).encode())
 
 
 @cache
@@ -45,4 +54,16 @@ def _binding() -> Any:
 
 @cache
 def _machine(triple: str, cpu: str, features: str) -> Any:
-    return _binding().Target.from_triple(triple).create_target_machine(cpu=cpu, features=features, opt=3)
+    return _target(triple).create_target_machine(cpu=cpu, features=features, opt=3)
+
+
+@cache
+def _target(triple: str) -> Any:
+    try:
+        target = _binding().Target.from_triple(triple)
+    except RuntimeError:
+        raise CompileError(f"this build of llvmlite has no back end for {triple}") from None
+    if triple.startswith("amdgcn"):
+        # It would add up a wave's atomics first, and so hand back floats that no order of the adds gives.
+        _binding().set_option("reducegen", "-amdgpu-atomic-optimizer-strategy=None")
+    return target

@@ -18,6 +18,7 @@ from reducegen.proof.report import Report, Verdict, listed
 class Expectation(StrEnum):
     REDUX = auto()
     SHUFFLE = auto()
+    DPP = auto()
 
 
 @with_shared_options

@@ -287,6 +287,27 @@ class Shuffle(_Operation):
     log2_width: int
 
 
+class RowPattern(StrEnum):
+    """By AMD's names: six DPP controls, and two instructions that cross rows of 16 lanes. See `sim.rows`."""
+
+    QUAD_PERM = auto()
+    ROW_HALF_MIRROR = auto()
+    ROW_MIRROR = auto()
+    ROW_SHARE = auto()
+    ROW_BCAST15 = auto()
+    ROW_BCAST31 = auto()
+    PERMLANEX16 = auto()
+    READLANE = auto()
+
+
+@dataclass(frozen=True, slots=True, eq=False, kw_only=True)
+class RowMove(_Operation):
+    """Moves a u32 between fixed lanes. A lane with no source, or with one that does not exist, gets any word."""
+
+    pattern: RowPattern
+    selectors: tuple[int, ...] = ()  # the lanes that the pattern leaves open
+
+
 @dataclass(frozen=True, slots=True, eq=False, kw_only=True)
 class NativeReduce(_Operation):
     """One instruction that gives every lane the total of the subgroup's lanes that exist."""
@@ -362,6 +383,7 @@ Op = (
     | Vote
     | Barrier
     | Shuffle
+    | RowMove
     | NativeReduce
     | MatrixProduct
     | Publish

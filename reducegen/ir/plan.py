@@ -52,7 +52,7 @@ def spelling(call: Collective | Exchange | Vote) -> str:
 
 
 def path_of(primitives: Mapping[str, int]) -> str:
-    """How data crosses lanes: `redux`, `shuffle`, `shuffle+redux`, `mma`, `vote` or `none`."""
+    """How data crosses lanes: `redux`, `shuffle`, `shuffle+redux`, `dpp`, `mma`, `vote` or `none`."""
     families = {name.split(".")[0] for name, count in primitives.items() if count}
-    movers = [family for family in ("shuffle", "redux", "mma") if family in families]
+    movers = [family for family in ("shuffle", "redux", "dpp", "mma") if family in families]
     return "+".join(movers) or ("vote" if "vote" in families else "none")

@@ -20,6 +20,7 @@ from reducegen.ir.ops import (
     Opcode,
     Operand,
     Region,
+    RowMove,
     Shuffle,
     Value,
     Vote,
@@ -141,7 +142,9 @@ def _prune_loop(loop: Loop, needed: set[Operand]) -> Loop:
 
 
 def _has_no_effect(op: Op) -> bool:
-    return isinstance(op, Compute | Coordinate | Aligned | Load | Shuffle | NativeReduce | Vote | MatrixProduct)
+    return isinstance(
+        op, Compute | Coordinate | Aligned | Load | Shuffle | RowMove | NativeReduce | Vote | MatrixProduct
+    )
 
 
 def is_arithmetic(region: Region, loops: bool = False) -> bool:

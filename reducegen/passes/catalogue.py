@@ -45,6 +45,7 @@ class Recipe:
     sizes: Sequence[int] = (1, 6)
     needs: Sequence[str] = ()
     whole: bool = False
+    whole_up_to: int = 6
     lane_each: bool = False
     order_free: bool = False
     fast_math: bool = False
@@ -65,20 +66,26 @@ class Recipe:
             )
         )
 
+    def is_foreign(self, request: Request, options: Options) -> bool:
+        """Whether it is another vendor's, and so not worth a mention unless the strategy asks for it."""
+        is_native = all(_first_with(Feature(name), options.target.backend) for name in self.needs)
+        return not is_native and self.family != request.strategy
+
     def obstacle(self, request: Request, options: Options, threads: int) -> str | None:
         """Why it may not be used here, if it may not."""
         target = options.target
         for feature in map(Feature, self.needs):
             if feature not in target.features:
-                first = next(other for other in TARGETS.values() if feature in other.features)
-                return f"{target.name} lacks {feature}, which starts at {first.name}"
+                first = _first_with(feature, target.backend)
+                return f"{target.name} lacks {feature}" + (f", which starts at {first}" if first else "")
         if not self.sizes[0] <= request.log2_size <= self.sizes[1] or len(request.monoids) > self._room(request):
             return f"it does not serve groups of {1 << request.log2_size}"
         if self.lane_each and request.log2_size > target.log2_subgroup_size:
             return f"the block has more subgroups than {target.name} has lanes"
         if self.fast_math and not options.fast_math:
             return "it adds in another order, so it needs --fast-math"
-        if self.whole and threads % (1 << request.log2_size if self.scope == "subgroup" else target.subgroup_size):
+        full = 1 << min(request.log2_size, self.whole_up_to) if self.scope == "subgroup" else target.subgroup_size
+        if self.whole and threads % full:
             return f"a block of {threads} threads leaves a group partly empty"
         if request.strategy is not Strategy.AUTO and self.family not in (request.strategy, "block"):
             return f"the strategy is `{request.strategy}`"
@@ -100,6 +107,13 @@ class Recipe:
                 return None
             costs.append(cost)
         return Cost(max(cost.latency for cost in costs), sum(cost.throughput for cost in costs))
+
+
+@cache
+def _first_with(feature: Feature, backend: str) -> str | None:
+    return next(
+        (name for name, other in TARGETS.items() if other.backend == backend and feature in other.features), None
+    )
 
 
 def kind_class(kind: Kind) -> str:

@@ -68,7 +68,7 @@ class Chooser:
     def _candidates(self, request: Request) -> tuple[dict[Recipe, Cost | None], list[Candidate]]:
         legal, barred = {}, []
         for recipe in recipes():
-            if not recipe.computes(request):
+            if not recipe.computes(request) or recipe.is_foreign(request, self.options):
                 continue
             if obstacle := recipe.obstacle(request, self.options, self.threads):
                 barred.append(Candidate(recipe.name, obstacle))

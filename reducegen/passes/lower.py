@@ -27,6 +27,7 @@ from reducegen.ir.ops import (
     Opcode,
     Operand,
     Region,
+    RowMove,
     Scope,
     Shuffle,
     Strategy,
@@ -218,6 +219,8 @@ def _primitive_name(op: Op) -> str | None:
     match op:
         case Shuffle():
             return f"shuffle.{op.mode}"
+        case RowMove():
+            return f"dpp.{op.pattern}" + (f"[{','.join(map(str, op.selectors))}]" if op.selectors else "")
         case NativeReduce():
             is_bitwise = op.opcode in (Opcode.AND, Opcode.OR, Opcode.XOR)
             return f"redux.{op.opcode}" + ("" if is_bitwise or op.opcode is Opcode.ADD else f".{op.results[0].type}")

@@ -115,10 +115,10 @@ class Report:
         return self.ok
 
     def expect(self, path: str) -> None:
-        """Adds a problem wherever the code does not take the `redux` or the `shuffle` path.
+        """Adds a problem wherever the code does not take the `redux`, the `shuffle` or the `dpp` path.
 
         `redux` asks for at least one redux, in each reduction that a source names, or else in each kernel that
-        crosses lanes. `shuffle` asks for shuffles and no redux.
+        crosses lanes. `shuffle` asks for shuffles and nothing else, and `dpp` for DPP moves and nothing else.
         """
         claims: list[SiteReport | KernelReport] = []
         for kernel in self.kernels:

@@ -47,7 +47,7 @@ def _prove_kernel(name: str, steps: Sequence[Step], sites: Sequence[Site]) -> Ke
         starts = [place for place, step in enumerate(steps) if step.mark == (site.number, "in", 0)]
         copies = [_follow(steps, labels, start, site) for start in starts]
         counts = [census(copy or ()) for copy in copies]
-        found = next((count for count in counts if count != site.promised), counts[0] if counts else {})
+        found = next((count for count in counts if not _fulfils(count, site)), counts[0] if counts else {})
         first = site.calls[0]
         report = SiteReport(
             [spelling(call) for call in site.calls],
@@ -63,13 +63,21 @@ def _prove_kernel(name: str, steps: Sequence[Step], sites: Sequence[Site]) -> Ke
             kernel.notes.append(f"line {first.span.line} can never be reached, so it has no code")
         elif None in copies:
             report.problems.append("its last mark is missing, or control leaves it early")
-        elif found != site.promised:
+        elif not _fulfils(found, site):
             report.problems.append(f"the plan promised {listed(report.promised)}, but the code has {listed(found)}")
         unclaimed.difference_update(*filter(None, copies))
         kernel.sites.append(report)
     if stray := {name: count for name, count in census(unclaimed).items() if name != "barrier"}:
         kernel.problems.append(f"outside every collective, the code has {listed(stray)}")
     return kernel
+
+
+def _fulfils(found: Mapping[str, int], site: Site) -> bool:
+    """A DPP move is repeated in each instruction that uses it, so there may be more of those than were promised."""
+    return found.keys() == site.promised.keys() and all(
+        found[name] >= count if name.startswith("dpp.") else found[name] == count
+        for name, count in site.promised.items()
+    )
 
 
 def _follow(steps: Sequence[Step], labels: Mapping[str, int], start: int, site: Site) -> set[int] | None:

@@ -33,6 +33,7 @@ from reducegen.ir.ops import (
     Operand,
     Publish,
     Region,
+    RowMove,
     Scope,
     Shuffle,
     Store,
@@ -40,7 +41,7 @@ from reducegen.ir.ops import (
     Vote,
 )
 from reducegen.ir.types import BOOL
-from reducegen.sim import definitions, primitives, scalars
+from reducegen.sim import definitions, primitives, rows, scalars
 from reducegen.sim.memory import Access, Memory
 from reducegen.sim.scalars import Data
 from reducegen.sim.threads import Fault, Gap, Grid, Held, Threads, choose, merge_gaps
@@ -111,6 +112,8 @@ class _Executor:
             case Mark():
                 unowed = Gap(threads.rank % op.owed_every != 0, op.span) if op.owed_every > 1 else None
                 return [Held(operands[0].data, merge_gaps([unowed, operands[0].gap]))]
+            case RowMove():
+                return [rows.row_move(threads, op, operands[0])]
             case Shuffle():
                 return [primitives.shuffle(threads, op, operands[0], threads.specified(operands[1], mask, op.span))]
             case Exchange():

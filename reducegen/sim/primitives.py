@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from reducegen.errors import Span
 from reducegen.ir.ops import Const, NativeReduce, Opcode, Shuffle, ShuffleMode, Vote
 from reducegen.sim.scalars import DTYPES, Data, compute, constant
 from reducegen.sim.threads import Gap, Held, Threads, choose, merge_gaps
@@ -23,9 +24,13 @@ def source_ranks(threads: Threads, mode: ShuffleMode, selector: Data, width: int
 
 
 def shuffle(threads: Threads, op: Shuffle, word: Held, selector: Data) -> Held:
-    ranks = source_ranks(threads, op.mode, selector, 1 << op.log2_width)
-    moved, missing = threads.take(word, ranks), (ranks >= threads.kernel.threads) & threads.exists
-    return Held(moved.data, merge_gaps([moved.gap, Gap(missing, op.span)])) if missing.any() else moved
+    return fetch(threads, word, source_ranks(threads, op.mode, selector, 1 << op.log2_width), op.span)
+
+
+def fetch(threads: Threads, word: Held, ranks: Data, span: Span, unfed: Data | bool = False) -> Held:
+    """What the threads of these ranks hold. It is unspecified where they do not exist."""
+    moved, missing = threads.take(word, ranks), ((ranks >= threads.kernel.threads) | unfed) & threads.exists
+    return Held(moved.data, merge_gaps([moved.gap, Gap(missing, span)])) if missing.any() else moved
 
 
 def native_reduce(threads: Threads, op: NativeReduce, value: Data) -> Data:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from reducegen.errors import CompileError
+from reducegen.targets.amd import AMD_TARGETS
 from reducegen.targets.nvidia import NVIDIA_TARGETS
 from reducegen.targets.record import Feature, Target
 from reducegen.targets.vulkan import VULKAN_TARGETS
@@ -12,7 +13,7 @@ from reducegen.targets.vulkan import VULKAN_TARGETS
 __all__ = ["DEFAULT_ARCH", "TARGETS", "Feature", "Target", "find_target"]
 
 DEFAULT_ARCH = "sm_80"
-TARGETS = {target.name: target for target in (*NVIDIA_TARGETS, *VULKAN_TARGETS)}
+TARGETS = {target.name: target for target in (*NVIDIA_TARGETS, *AMD_TARGETS, *VULKAN_TARGETS)}
 
 
 def find_target(name: str) -> Target:

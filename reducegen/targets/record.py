@@ -15,12 +15,14 @@ class Feature(StrEnum):
     ATOMIC_F64 = auto()
     SCOPED_FENCE = auto()  # a fence that is cheaper than a sequentially consistent one
     CLUSTERS = auto()
+    DPP = auto()  # moves between fixed lanes that cost no more than an operand
+    ROW_BCAST = auto()  # the DPP controls that cross rows of 16 lanes; a target without them has `permlanex16`
 
 
 @dataclass(frozen=True, slots=True)
 class Target:
     name: str
-    backend: Literal["nvptx", "spirv"]
+    backend: Literal["nvptx", "amdgpu", "spirv"]
     subgroup_size: int
     features: frozenset[Feature]
     shared_bytes: int  # for one block

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-from reducegen.passes.recipes import block, keys, matrix, redux, scan, tree, votes
+from reducegen.passes.recipes import block, keys, matrix, redux, rows, scan, tree, votes
 from reducegen.passes.recipes.lanes import Lanes, Values
 from reducegen.passes.request import Request
 
@@ -21,6 +21,8 @@ EMITTERS: dict[str, Callable[[Lanes, Request, Values], Values]] = {
     "redux-signs": keys.by_signs,
     "redux-arg": partial(keys.arg, redux.extreme),
     "tree-arg": partial(keys.arg, tree.extreme),
+    "dpp": rows.tree,
+    "dpp-scan": partial(scan.scan, 1, by_rows=True),
     "tree": tree.tree,
     "tree-radix-4": partial(tree.wide_tree, 2),
     "tree-radix-8": partial(tree.wide_tree, 3),

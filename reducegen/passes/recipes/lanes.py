@@ -32,6 +32,7 @@ class Lanes(ABC):
     def __init__(self, builder: Builder, kernel: Kernel, target: Target) -> None:
         self.b = builder
         self.threads = kernel.threads
+        self.features = target.features
         self.size = target.subgroup_size
         self.log2_size = target.log2_subgroup_size
         self.subgroups = -(-self.threads // self.size)

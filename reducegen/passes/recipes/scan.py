@@ -13,17 +13,21 @@ from __future__ import annotations
 from reducegen.ir.monoids import empty_total
 from reducegen.ir.ops import Kind, Monoid, Opcode, ShuffleMode
 from reducegen.ir.rewrite import combine_all
+from reducegen.passes.recipes import rows
 from reducegen.passes.recipes.lanes import Lanes, Values
 from reducegen.passes.request import Request
 
 
-def scan(levels_at_once: int, lanes: Lanes, request: Request, values: Values) -> Values:
+def scan(levels_at_once: int, lanes: Lanes, request: Request, values: Values, *, by_rows: bool = False) -> Values:
     b, monoid, log2_size = lanes.b, request.monoid, request.log2_size
     heads = lanes.ballot(values[-1]) if request.kind is Kind.SEGMENTED else None
     totals = values = values[: len(monoid.types)]
     for first in range(0, log2_size, levels_at_once):
         levels = range(first, min(first + levels_at_once, log2_size))
-        lower_totals = [_lower_half(lanes, monoid, totals, first, level) for level in levels]
+        lower_totals = [
+            rows.lower_half(lanes, totals, level) if by_rows else _lower_half(lanes, monoid, totals, first, level)
+            for level in levels
+        ]
         for level, lower in zip(levels, lower_totals, strict=True):
             takes = lanes.lane_has(1 << level)
             if heads:

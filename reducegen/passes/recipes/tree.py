@@ -42,12 +42,16 @@ def butterfly(lanes: Lanes, monoid: Monoid, values: Values, levels: range) -> Va
             partner = b.xor(lanes.lane(), distance)
             other = lanes.shuffle(ShuffleMode.INDEX, values, b.compute(Opcode.MIN, partner, last))
             exists = b.le(b.and_(partner, -distance), last)
-        left, right = values, other
-        if not monoid.builtin:  # the built-in monoids commute
-            is_upper = lanes.lane_has(distance)
-            left, right = b.select_each(is_upper, other, values), b.select_each(is_upper, values, other)
-        values = lanes.combine_if(exists, monoid, left, right, values)
+        values = with_partner(lanes, monoid, exists, level, values, other)
     return values
+
+
+def with_partner(lanes: Lanes, monoid: Monoid, exists: Operand, level: int, own: Values, other: Values) -> Values:
+    left, right = own, other
+    if not monoid.builtin:  # the built-in monoids commute
+        is_upper = lanes.lane_has(1 << level)
+        left, right = lanes.b.select_each(is_upper, other, own), lanes.b.select_each(is_upper, own, other)
+    return lanes.combine_if(exists, monoid, left, right, own)
 
 
 def extreme(lanes: Lanes, opcode: Opcode, value: Operand, log2_size: int) -> Operand:
