@@ -9,6 +9,7 @@ from functools import partial, reduce
 from typing import ClassVar
 
 from reducegen.backends.guards import guard_edge_cases
+from reducegen.backends.llvm_pairs import Pairs, joined_types
 from reducegen.backends.llvm_scalars import scalar_operation
 from reducegen.backends.llvm_text import FunctionWriter, Typed, constant, llvm_type
 from reducegen.ir.ops import (
@@ -23,11 +24,12 @@ from reducegen.ir.ops import (
     Load,
     Loop,
     Op,
+    Opcode,
     Operand,
     Region,
     Store,
 )
-from reducegen.ir.types import BOOL, Scalar
+from reducegen.ir.types import BF16, BOOL, Scalar
 from reducegen.targets import Target
 
 _GLOBAL, _SHARED = "ptr addrspace(1)", "ptr addrspace(3)"
@@ -41,6 +43,7 @@ class KernelEmitter(ABC):
     def __init__(self, kernel: Kernel, target: Target, fast_math: bool) -> None:
         self.kernel, self.target, self.fast_math = guard_edge_cases(kernel), target, fast_math
         self.w = FunctionWriter()
+        self.pairs = Pairs(self.w)
         self.values: dict[Operand, Typed] = {}
         self.pointers: dict[Array, Typed] = {}
         self.strides: dict[Array, list[Typed]] = {}
@@ -66,7 +69,10 @@ class KernelEmitter(ABC):
             name = f"%arg.{parameter.name}"
             if isinstance(parameter, Array):
                 self.pointers[parameter] = Typed(_GLOBAL, name)
-                parameters.append(f"{_GLOBAL} {'align 16 ' * (parameter.name in kernel.assumptions.aligned)}{name}")
+                alignment = "align 16 " * (parameter.name in kernel.assumptions.aligned)
+                # The launch refuses an output that overlaps an input. On an output, `noalias` loses stores at barriers.
+                unchanging = "noalias readonly " * (parameter.access == "in")
+                parameters.append(f"{_GLOBAL} {alignment}{unchanging}{name}")
             else:
                 parameters.append(f"{_stored_type(parameter.value.type)} {name}")
                 self.values[parameter.value] = self._from_memory(
@@ -133,6 +139,8 @@ class KernelEmitter(ABC):
         return self.primitive(op, operands)
 
     def compute(self, op: Compute, operands: list[Typed]) -> Typed:
+        if op.opcode is Opcode.CONVERT and op.operands[0].type is BF16:
+            return self.pairs.widen(operands[0])
         return scalar_operation(self.w, op.opcode, op.operands[-1].type, op.results[0].type, operands, self.fast_math)
 
     # Control flow
@@ -144,22 +152,24 @@ class KernelEmitter(ABC):
         incoming = []
         for label, arm in ((then, op.then), (otherwise, op.otherwise)):
             w.start(label)
-            incoming.append([f"[{value.name}, %{w.label}]" for value in self.region(arm)])
+            incoming.append([f"[{value.name}, %{w.label}]" for value in self.pairs.join(self.region(arm))])
             w.do(f"br label %{after}")
         w.start(after)
         types = [llvm_type(result.type) for result in op.results]
-        return [w.let(type, f"phi {type} {a}, {b}") for type, a, b in zip(types, *incoming, strict=True)]
+        phis = [w.let(type, f"phi {type} {a}, {b}") for type, a, b in zip(joined_types(types), *incoming, strict=True)]
+        return self.pairs.split(phis, types)
 
     def _loop(self, op: Loop, initial: list[Typed]) -> list[Typed]:
         w = self.w
+        types, initial = [value.type for value in initial], self.pairs.join(initial)
         before, head, after = w.label, w.fresh("loop"), w.fresh("endloop")
         w.do(f"br label %{head}")
         w.start(head)
         first_phi = len(w.lines)
         phis = [w.let(value.type, f"phi {value.type} [{value.name}, %{before}]") for value in initial]
-        self.values.update(zip(op.body.parameters, phis, strict=True))
+        self.values.update(zip(op.body.parameters, self.pairs.split(phis, types), strict=True))
         again, *following = self.region(op.body)
-        for line, value in enumerate(following, first_phi):
+        for line, value in enumerate(self.pairs.join(following), first_phi):
             w.lines[line] += f", [{value.name}, %{w.label}]"
         w.do(f"br {again}, label %{head}, label %{after}")
         w.start(after)
@@ -186,24 +196,26 @@ class KernelEmitter(ABC):
 
     def _load(self, op: Load, indices: list[Typed]) -> list[Typed]:
         w, element, count = self.w, op.array.element, len(op.results)
-        part = _stored_type(element)
-        type = part if count == 1 else f"<{count} x {part}>"
-        # Not `noalias`, which loses stores across barriers. The launch refuses an output that overlaps an input.
+        types = [_stored_type(element)] * count
+        part, *others = joined_types(types)
+        type = f"<{1 + len(others)} x {part}>" if others else part
         unchanging = ", !invariant.load !0" if op.array.access == "in" else ""
         source = f"{type}, {self.address(op.array, indices)}, align {count * element.bytes}{unchanging}"
         loaded = w.let(type, f"load volatile {source}" if op.coherent else f"load {source}")
-        parts = [loaded] if count == 1 else [w.let(part, f"extractelement {loaded}, i32 {at}") for at in range(count)]
-        return [self._from_memory(value, element) for value in parts]
+        parts = (
+            [w.let(part, f"extractelement {loaded}, i32 {at}") for at in range(1 + len(others))] if others else [loaded]
+        )
+        return [self._from_memory(value, element) for value in self.pairs.split(parts, types)]
 
     def store(self, address: Typed, element: Scalar, values: Sequence[Typed]) -> None:
         w = self.w
-        parts = [w.cast("zext", value, _stored_type(element)) for value in values]
+        parts = self.pairs.join([w.cast("zext", value, _stored_type(element)) for value in values])
         whole = parts[0]
         if len(parts) > 1:
             whole = Typed(f"<{len(parts)} x {whole.type}>", "poison")
             for position, part in enumerate(parts):
                 whole = w.let(whole.type, f"insertelement {whole}, {part}, i32 {position}")
-        w.do(f"store {whole}, {address}, align {len(parts) * element.bytes}")
+        w.do(f"store {whole}, {address}, align {len(values) * element.bytes}")
 
     def atomic(self, op: Atomic, address: Typed, values: list[Typed]) -> Typed:
         w, element = self.w, op.array.element
