@@ -2,6 +2,7 @@
 
 That is a correctly rounded add and multiply of normal numbers, and little else: a driver may flush subnormals, divide
 and take roots loosely, split an fma in two, and give anything for the minimum of a NaN or a conversion out of range.
+Mesa 22 also takes `x * 0` for 0 and `x + 0` for x, so what a zero operand gives is worked out from the bits.
 """
 
 from __future__ import annotations
@@ -45,10 +46,21 @@ def _add(x: Float, y: Float) -> Term:
     def tiny_sum() -> Term:
         total = Float(scaled(x) + scaled(y))
         units = (total.magnitude.viewed(type) + pivot.viewed(type)).viewed(format.word) - pivot
-        return total.with_magnitude(where(total.magnitude < pivot, units, total.magnitude - scale))
+        return _unless_zeros(x, y, total.with_magnitude(where(total.magnitude < pivot, units, total.magnitude - scale)))
 
     is_tiny = x.magnitude.at_least(y.magnitude) < (type.precision + 3) << format.fraction_bits
     return branch(is_tiny, tiny_sum, lambda: x.value + y.value)
+
+
+def _unless_zeros(x: Float, y: Float, total: Term) -> Term:
+    return where(x.is_zero & y.is_zero, (x.bits & y.bits).viewed(x.type), total)
+
+
+def _special_product(x: Float, y: Float) -> Term:
+    """Of two operands that are not both ordinary; for two that are, a zero."""
+    format, larger = x.format, x.magnitude.at_least(y.magnitude)
+    unbounded = where(x.is_zero | y.is_zero, larger.constant(format.nan), larger)
+    return (where(larger < format.infinity, larger.constant(0), unbounded) | x.sign ^ y.sign).viewed(x.type)
 
 
 def _negate(x: Float) -> Term:
@@ -57,7 +69,7 @@ def _negate(x: Float) -> Term:
 
 def _multiply(x: Float, y: Float) -> Term:
     def carefully() -> Term:
-        return branch(x.is_ordinary & y.is_ordinary, lambda: softfloat.product(x, y), lambda: x.unit() * y.unit())
+        return branch(x.is_ordinary & y.is_ordinary, lambda: softfloat.product(x, y), lambda: _special_product(x, y))
 
     # A flushed operand would have given a zero or a NaN.
     native = Float(x.value * y.value)
@@ -67,15 +79,15 @@ def _multiply(x: Float, y: Float) -> Term:
 def _divide(x: Float, y: Float) -> Term:
     def by_reciprocal() -> Term:
         swapped = where(y.is_zero | y.magnitude.equals(y.format.infinity), y.bits ^ y.format.infinity, y.bits)
-        return x.unit() * Float(swapped.viewed(y.type)).unit()
+        return _special_product(x, Float(swapped.viewed(y.type)))
 
     return branch(x.is_ordinary & y.is_ordinary, lambda: softfloat.quotient(x, y), by_reciprocal)
 
 
 def _fused_multiply_add(x: Float, y: Float, z: Float) -> Term:
     def special() -> Term:
-        product = Float(x.unit() * y.unit())
-        return where(product.is_zero & z.is_ordinary, z.value, product.value + z.value)
+        product = Float(_special_product(x, y))
+        return where(product.is_zero, _unless_zeros(product, z, z.value), product.value + z.value)
 
     is_ordinary = x.is_ordinary & y.is_ordinary & (z.magnitude < z.format.infinity)
     return branch(is_ordinary, lambda: softfloat.fused(x, y, z), special)

@@ -129,10 +129,6 @@ class Float:
     def with_magnitude(self, magnitude: Term) -> Term:
         return (magnitude | self.sign).viewed(self.type)
 
-    def unit(self) -> Term:
-        """1 or -1 in place of an ordinary number: all that matters beside a zero, an infinity or a NaN."""
-        return where(self.is_ordinary, self.with_magnitude(self.bits.constant(self.type.encode(1))), self.value)
-
     def unpack(self) -> tuple[Term, Term]:
         """The magnitude as `significand * 2**exponent`, with a significand of full precision, even for a subnormal."""
         format = self.format
