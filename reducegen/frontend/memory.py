@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 from reducegen.errors import CompileError, Span
 from reducegen.frontend.calls import Call
@@ -18,6 +17,7 @@ Values = list[Operand]
 
 MOST_REGISTERS = 1024
 _WIDEST_ACCESS = 16  # bytes
+_MOST_ROTATED = 16  # LLVM may leave a longer loop rolled
 
 ATOMICS: dict[str, AtomicOperator] = {
     "atomic_add": "add",
@@ -81,9 +81,29 @@ class _Run:
     def at(self, offset: int) -> Values:
         return [*self.outer, self.b.add(self.start, offset)]
 
-    def exists(self, offset: int) -> Operand:
+    def each(self, values: Values, step: Callable[[Values, Operand], Operand]) -> Values:
+        """The values, with `step(indices, value)` in place of each that is inside the axis.
+
+        A loop that rotates them: LLVM unrolls it where it is reachable, and until then it costs little to compile.
+        """
         b = self.b
-        return b.lt(b.bitcast(self.at(offset)[-1], U64), b.bitcast(self.array.shape[-1], U64))
+
+        def visit(offset: Operand, value: Operand) -> Operand:
+            indices = [*self.outer, b.add(self.start, offset)]
+            exists = b.lt(b.bitcast(indices[-1], U64), b.bitcast(self.array.shape[-1], U64))
+            return b.branch(exists, lambda: [step(indices, value)], lambda: [value])[0]
+
+        if self.width == 1 or self.count > _MOST_ROTATED:
+            return [visit(Const(I64, offset), value) for offset, value in enumerate(values)]
+        counter, *slots = (b.variable(value) for value in (Const(I64, 0), *values))
+
+        def one_round() -> Operand:
+            offset, first, *rest = (b.variables[variable] for variable in (counter, *slots))
+            b.variables.update(zip((counter, *slots), (b.add(offset, 1), *rest, visit(offset, first)), strict=True))
+            return b.lt(b.variables[counter], self.count)
+
+        b.loop(one_round, [counter, *slots])
+        return [b.variables.pop(variable) for variable in (counter, *slots)][1:]
 
     def move(
         self, wide: Callable[[], Values], nothing: Callable[[], Values], one_by_one: Callable[[], Values]
@@ -115,8 +135,7 @@ def load_run(call: Call, array: Array, generics: Sequence[Located]) -> Item:
         return [value for at in range(0, run.count, run.width) for value in b.load(array, run.at(at), run.width)]
 
     def one_by_one() -> Values:
-        loads = [partial(b.load, array, run.at(at)) for at in range(run.count)]
-        return [b.branch(run.exists(at), load, lambda: [fill])[0] for at, load in enumerate(loads)]
+        return run.each([fill] * run.count, lambda indices, _: b.load(array, indices)[0])
 
     return Registers(tuple(run.move(wide, lambda: [fill] * run.count, one_by_one)))
 
@@ -137,9 +156,12 @@ def store_run(call: Call, array: Array) -> Item:
             b.store(array, run.at(at), values[at : at + run.width])
         return []
 
+    def store(indices: Values, value: Operand) -> Operand:
+        b.store(array, indices, [value])
+        return value
+
     def one_by_one() -> Values:
-        for at, value in enumerate(values):
-            b.branch(run.exists(at), partial(b.store, array, run.at(at), [value]))
+        run.each(values, store)
         return []
 
     run.move(wide, list, one_by_one)

@@ -6,7 +6,7 @@ import math
 import operator
 import os
 from collections.abc import Mapping
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,12 +17,14 @@ from reducegen.module import Unit, open_unit
 from reducegen.ops import shapes
 from reducegen.runtime.call import KernelFunction, Shapes, run_reshaped
 from reducegen.runtime.params import scalar_named
+from reducegen.runtime.shortcuts import Shortcuts
 from reducegen.targets import Feature
 
 # In the order of the constants in the .rk files.
 _REDUCTIONS = ("sum", "min", "max", "argmin", "argmax")
 _NORMALISATIONS = ("softmax", "rms_norm", "layer_norm")
 _LONGEST_FOR_I32 = 1 << 30  # leaves room for the positions of padding
+_SHORTCUTS = Shortcuts()
 
 Shape = tuple[int, ...]
 Place = tuple[str, str | None]  # the device, and the floor that the environment names
@@ -35,20 +37,30 @@ class _Plan(NamedTuple):
 
 
 def reduce(name: str, x: Any, axis: int | None, keepdims: bool, device: str, stream: object) -> Any:
+    form, values = (name, _place(device)), (x, axis, keepdims, stream)
+    if outputs := _SHORTCUTS.repeat(form, values):
+        return outputs[0]
     try:
         axis = None if axis is None else operator.index(axis)
     except TypeError:
         raise LaunchError(f"`axis` must be one integer or None, not {axis!r}") from None
     plan = _reduction(name, *_describe("x", x), axis, bool(keepdims), _place(device))
-    return run_reshaped(plan.function, {"x": x}, plan.numbers, stream, plan.shapes)
+    return run_reshaped(
+        plan.function, {"x": x}, plan.numbers, stream, plan.shapes, partial(_SHORTCUTS.remember, form, values)
+    )
 
 
 def normalise(name: str, x: Any, weight: Any, bias: Any, eps: float, device: str, stream: object) -> Any:
+    form, values = (name, _place(device)), (x, weight, bias, eps, stream)
+    if outputs := _SHORTCUTS.repeat(form, values):
+        return outputs[0]
     given = {key: array for key, array in (("weight", weight), ("bias", bias)) if array is not None}
     plan = _normalisation(
         name, *_describe("x", x), tuple((key, *_describe(key, a)) for key, a in given.items()), _place(device)
     )
-    return run_reshaped(plan.function, {"x": x, **given}, {"eps": eps}, stream, plan.shapes)
+    return run_reshaped(
+        plan.function, {"x": x, **given}, {"eps": eps}, stream, plan.shapes, partial(_SHORTCUTS.remember, form, values)
+    )
 
 
 def _describe(name: str, array: Any) -> tuple[Scalar, Shape]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from reducegen.errors import LaunchError
@@ -12,16 +13,16 @@ from reducegen.pipeline import Compiled
 from reducegen.runtime.cuda import open_gpu
 from reducegen.runtime.devices import Device
 from reducegen.runtime.dlpack import HOST, View, row_major
-from reducegen.runtime.frameworks import Framework, framework_of, stream_handle, to_numpy
+from reducegen.runtime.frameworks import Framework, Torch, framework_of, stream_handle, to_numpy
 from reducegen.runtime.host import host_array, layout_of, run_on_host
 from reducegen.runtime.launch import Launch, Layout, plan_launch
 from reducegen.runtime.params import read_params
 from reducegen.runtime.resident import ALIGNMENT, PreparedCall
+from reducegen.runtime.shortcuts import MOST_REMEMBERED, Shortcuts
 from reducegen.runtime.signature import infer, name_arguments
 
 Shapes = Mapping[str, tuple[int, ...]]
-
-_MOST_PREPARED = 1024
+Remember = Callable[[PreparedCall], None]
 
 
 class KernelFunction:
@@ -39,11 +40,19 @@ class KernelFunction:
         self._takes_stream = "stream" not in signature.names
         self._namings: dict[Hashable, list[str]] = {}
         self._prepared: dict[Hashable, PreparedCall] = {}
+        self._shortcuts = Shortcuts()
 
     def __repr__(self) -> str:
         return f"<kernel {self._signature.name}({', '.join(p.name for p in self._signature.parameters)})>"
 
     def __call__(self, /, *positional: object, **keywords: object) -> Any:
+        form, values = (tuple(keywords), (*positional, *keywords.values())) if keywords else ((), positional)
+        outputs = self._shortcuts.repeat(form, values)
+        if outputs is None:
+            outputs = self._call(positional, keywords, partial(self._shortcuts.remember, form, values))
+        return tuple(outputs) if len(outputs) > 1 else outputs[0] if outputs else None
+
+    def _call(self, positional: Sequence[object], keywords: dict[str, object], remember: Remember) -> list[Any]:
         stream = keywords.pop("stream", None) if self._takes_stream else None
         form = (len(positional), *keywords)
         if form not in self._namings:
@@ -54,13 +63,20 @@ class KernelFunction:
                 numbers[name] = value
             elif value is not None or self._access[name] != "out":
                 arrays[name] = value
-        outputs = self._run(arrays, numbers, stream, {})
-        return tuple(outputs) if len(outputs) > 1 else outputs[0] if outputs else None
+        return self._run(arrays, numbers, stream, {}, remember)
 
     def _run(
-        self, arrays: Mapping[str, Any], numbers: Mapping[str, object], stream: object, shapes: Shapes
+        self,
+        arrays: Mapping[str, Any],
+        numbers: Mapping[str, object],
+        stream: object,
+        shapes: Shapes,
+        remember: Remember,
     ) -> list[Any]:
-        """`shapes` reshapes without a copy: an input to what the kernel takes, an output to what the caller gets."""
+        """`shapes` reshapes without a copy: an input to what the kernel takes, an output to what the caller gets.
+
+        `remember` is told of a call that can be repeated on the current stream from its arrays' addresses alone.
+        """
         frameworks = [framework_of(type(array)) for array in arrays.values()]
         places = [
             HOST if f is None else f.device(name, arrays[name]) for name, f in zip(arrays, frameworks, strict=False)
@@ -77,9 +93,9 @@ class KernelFunction:
                 raise LaunchError("`stream` is for arrays on a GPU, but these are on the host")
             return self._run_on_host(arrays, frameworks, numbers, shapes)
         if stream is None:
-            return self._run_on_gpu(arrays, first, numbers, places[0], first.stream(places[0]), shapes)
+            return self._run_on_gpu(arrays, first, numbers, places[0], first.stream(places[0]), shapes, remember)
         with first.on_stream(handle := stream_handle(stream), places[0]):
-            return self._run_on_gpu(arrays, first, numbers, places[0], handle, shapes)
+            return self._run_on_gpu(arrays, first, numbers, places[0], handle, shapes, None)
 
     def _run_on_host(
         self,
@@ -108,6 +124,7 @@ class KernelFunction:
         device: int,
         stream: int,
         shapes: Shapes,
+        remember: Remember | None,
     ) -> list[Any]:
         views = []
         key: list[object] = [device, *shapes.values()]
@@ -118,25 +135,28 @@ class KernelFunction:
                 if view.is_contiguous:
                     view = view._replace(shape=shapes[name], strides=row_major(shapes[name]))
                 else:
-                    view = framework.view(name, array.reshape(shapes[name]), stream)
+                    view, remember = framework.view(name, array.reshape(shapes[name]), stream), None  # perhaps a copy
             views.append(view)
             key += name, view.address % ALIGNMENT, view.element, view.shape, view.strides
         for name, number in numbers.items():
-            key += (
-                name,
-                repr(number) if type(number) is not int else number,
-            )  # a repr tells 1 from 1.0, and 0.0 from -0.0
+            key += name, number if type(number) is int else repr(number)  # which tells 1 from 1.0, and 0.0 from -0.0
         prepared = self._prepared.get(whole := tuple(key))
         if prepared is None:
             prepared = self._prepare(whole, device, dict(zip(arrays, views, strict=True)), numbers, shapes)
-        return prepared.run(views, stream, first, next(iter(arrays.values())))
+        outputs = prepared.run([view.address for view in views], stream, first, next(iter(arrays.values())))
+        if first.is_mutable:
+            if remember and isinstance(first, Torch):
+                remember(prepared)
+            return outputs
+        with prepared.gpu.current():
+            return first.finish(outputs, views, stream)
 
     def _prepare(
         self, key: Hashable, device: int, views: dict[str, View], numbers: Mapping[str, object], shapes: Shapes
     ) -> PreparedCall:
         compiled, launch = self._plan({name: Layout(v.element, tuple(v.shape)) for name, v in views.items()}, numbers)
         prepared = PreparedCall(open_gpu(device), compiled, launch, views, shapes)
-        if len(self._prepared) >= _MOST_PREPARED:
+        if len(self._prepared) >= MOST_REMEMBERED:
             self._prepared.clear()
         if not any(hasattr(number, "ndim") for number in numbers.values()):  # NumPy's reprs may drop digits
             self._prepared[key] = prepared
@@ -161,7 +181,12 @@ class KernelFunction:
 
 
 def run_reshaped(
-    function: KernelFunction, arrays: Mapping[str, Any], numbers: Mapping[str, object], stream: object, shapes: Shapes
+    function: KernelFunction,
+    arrays: Mapping[str, Any],
+    numbers: Mapping[str, object],
+    stream: object,
+    shapes: Shapes,
+    remember: Remember,
 ) -> Any:
     """For `reducegen.ops`: a kernel's one output. JAX's own reshape would copy. Empty inputs may be left out."""
-    return function._run(arrays, numbers, stream, shapes)[0]
+    return function._run(arrays, numbers, stream, shapes, remember)[0]

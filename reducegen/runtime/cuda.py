@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import struct
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -34,6 +35,7 @@ class Function:
         self._lock = threading.Lock()
         # The driver reads as many bytes of each slot as the parameter has, and GPUs and their hosts are little-endian.
         self._slots = (ctypes.c_uint64 * parameters)()
+        self._pack = struct.Struct(f"<{parameters}Q").pack_into
         self._pointers = (ctypes.c_void_p * parameters)(
             *(ctypes.addressof(self._slots) + 8 * at for at in range(parameters))
         )
@@ -41,7 +43,7 @@ class Function:
 
     def launch(self, grid: tuple[int, int, int], words: Sequence[int], stream: int = 0) -> None:
         with self._lock:
-            self._slots[:] = [*words]
+            self._pack(self._slots, 0, *words)
             (status,) = self._launch(self.handle, *grid, *self.block, 0, stream, self._address, 0)
             if status and status.name in ("CUDA_ERROR_INVALID_CONTEXT", "CUDA_ERROR_INVALID_HANDLE"):
                 with self.gpu.current():  # it nearly always is already, and asking would slow every launch
@@ -62,6 +64,7 @@ class Gpu:
     name = DeviceName.CUDA
 
     def __init__(self, ordinal: int) -> None:
+        self.ordinal = ordinal
         device = driver.call("cuDeviceGet", ordinal)
         self.card = driver.call("cuDeviceGetName", 256, device).split(b"\0")[0].decode()
         self.capability = driver.capability(ordinal)

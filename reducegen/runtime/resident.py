@@ -41,6 +41,7 @@ class PreparedCall:
         self.arrays = [slots[name][1] for name in views]
         for array, view in zip(self.arrays, views.values(), strict=True):
             _check_layout(array, view)
+        self.layouts = [view._replace(owner=None) for view in views.values()]
         assumptions = assumptions_for(kernel, launch, views)
         self.gpu, self.grid = gpu, launch.grid
         self.function = gpu.load(compiled, assumptions) if all(launch.grid) else None
@@ -61,14 +62,14 @@ class PreparedCall:
             if {self.arrays[i].access, self.arrays[j].access} != {"in"}
         ]
 
-    def run(self, views: Sequence[View], stream: int, framework: Framework, like: Any) -> list[Any]:
+    def run(self, addresses: Sequence[int], stream: int, framework: Framework, like: Any) -> list[Any]:
         """Queues the kernel, and returns the outputs that it had to allocate."""
         for i, j, low, high in self.hazards:
-            if low < views[j].address - views[i].address < high:
-                self._refuse_overlap(views, i, j)
+            if low < addresses[j] - addresses[i] < high:
+                self._refuse_overlap(addresses, i, j)
         words, outputs = self.words.copy(), []
-        for slot, view in zip(self.slots, views, strict=False):
-            words[slot] = view.address
+        for position, slot in enumerate(self.slots):
+            words[slot] = addresses[position]
         for slot, element, shape in self.outputs:
             output, words[slot] = framework.allocate(like, element, shape, stream)
             outputs.append(output)
@@ -76,10 +77,7 @@ class PreparedCall:
             self._launch_with_care(words, stream)
         elif self.function:
             self.function.launch(self.grid, words)
-        if framework.is_mutable:
-            return outputs
-        with self.gpu.current():
-            return framework.finish(outputs, views, stream)
+        return outputs
 
     def _launch_with_care(self, words: list[int], stream: int) -> None:
         assert self.function
@@ -94,8 +92,9 @@ class PreparedCall:
                 words[slot] = address
             self.function.launch(self.grid, words, stream)
 
-    def _refuse_overlap(self, views: Sequence[View], i: int, j: int) -> None:
-        if np.shares_memory(views[i].as_numpy(False), views[j].as_numpy(False)):
+    def _refuse_overlap(self, addresses: Sequence[int], i: int, j: int) -> None:
+        first, second = (self.layouts[at]._replace(address=addresses[at]).as_numpy(False) for at in (i, j))
+        if np.shares_memory(first, second):
             written, other = sorted((self.arrays[i], self.arrays[j]), key=lambda array: array.access == "in")
             raise overlap_error(written, other)
 
