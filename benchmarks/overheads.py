@@ -36,6 +36,8 @@ def commands():
     source, output = Path(FOLDER.name, "warp_sum.cu"), Path(FOLDER.name, "out.ptx")
     source.write_text(WARP_SUM)
     ours, theirs = [], []
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
+    os.environ["PYTHONPYCACHEPREFIX"] = FOLDER.name
     for run in range(8):
         fresh = Path(FOLDER.name, "warp_sum.rk")  # a new kernel each time
         fresh.write_text((EXAMPLES / "warp_sum.rk").read_text().replace("warp_sum", f"warp_sum{run}"))
@@ -60,18 +62,16 @@ def calls():
         torch.cuda.synchronize()
         return (time.perf_counter() - start) / repeats
 
-    def ours(x, y):
-        reducegen.compile(EXAMPLES / "softmax.rk").softmax(x, y)
-
     def triton(x, y):
         plain_softmax[(len(x),)](x, y, x.shape[1], x.shape[1])
 
     print(torch.cuda.get_device_name())
-    for cols in (64, 256, 512, 1024, 2048, 4096):  # the first warms both compilers up
+    module = reducegen.compile(EXAMPLES / "softmax.rk")
+    for cols in (64, 128, 256, 512, 1024, 2048, 4096):  # each is a new kernel; the first warms both compilers up
         x, y = (torch.randn(64, cols, device="cuda") for _ in range(2))
-        new, peer = seconds(ours, x, y), seconds(triton, x, y)
+        new, peer = seconds(module.softmax, x, y), seconds(triton, x, y)
         print(f"new softmax of {cols}: {new * 1e3:.0f} ms; Triton {peer * 1e3:.0f} ms; {new / peer:.2f}x")
-    module, x, y = reducegen.compile(EXAMPLES / "softmax.rk"), *(torch.randn(64, 1024, device="cuda") for _ in range(2))
+    x, y = (torch.randn(64, 1024, device="cuda") for _ in range(2))
     arms = {
         "Triton": lambda: plain_softmax[(64,)](x, y, 1024, 1024),
         "reducegen": lambda: module.softmax(x, y),

@@ -18,8 +18,7 @@ __all__ = ["Options", "Tune", "lower"]
 def lower(kernel: Kernel, options: Options) -> tuple[Kernel, tuple[Site, ...]]:
     """The kernel in primitives that its target has, and what was decided on the way."""
     check_convergence(kernel, options.target)
-    kernel = verify(expand_wide_scopes(kernel))
-    kernel = verify(gather_independent_reductions(kernel, options))
+    kernel = gather_independent_reductions(expand_wide_scopes(kernel), options)
     kernel, sites = lower_collectives(kernel, options)
     check_legality(verify(kernel), options.target)
     return kernel, sites

@@ -30,11 +30,14 @@ from reducegen.ir.ops import (
     Scope,
     ShuffleMode,
     Vote,
+    regions,
+    walk,
 )
 from reducegen.ir.plan import spelling
 from reducegen.ir.types import I64, U32, U64
 from reducegen.targets import Target
 
+_NeedsCompany = Collective | Exchange | Vote | Barrier
 _BLOCK, _CLUSTER, _EVERYWHERE = 10, 11, 12
 _PADDED_FORM = """\
 let every thread make the call, and give the idle ones the identity:
@@ -60,7 +63,9 @@ class _Facts:
 
 def check_convergence(kernel: Kernel, target: Target) -> None:
     analysis = _Analysis(kernel, target)
-    analysis.visit(kernel.body)
+    nested = (op for outer in kernel.body.ops for region in regions(outer) for op in walk(region))
+    if any(isinstance(op, _NeedsCompany) for op in nested):
+        analysis.visit(kernel.body)
     analysis.check(kernel.body, [])
 
 
@@ -205,7 +210,7 @@ class _Analysis:
                 self.grid_reduction = self.grid_reduction or in_first_arm
             elif isinstance(op, Loop):
                 self.check(op.body, [*controls, op])
-            elif isinstance(op, Collective | Exchange | Vote | Barrier):
+            elif isinstance(op, _NeedsCompany):
                 scope = (
                     op.scope
                     if isinstance(op, Collective)
