@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from reducegen.backends.spirv.floats import exact_routine
 from reducegen.backends.spirv.scalars import native_operation
 from reducegen.backends.spirv.writer import FunctionWriter, Id
-from reducegen.ir.ops import Compute, Const, If, Loop, Op, Opcode, Operand, Region
+from reducegen.ir.ops import TRUE, Compute, Const, If, Loop, Op, Opcode, Operand, Region
 from reducegen.ir.types import Scalar
 
 
@@ -64,21 +64,24 @@ class RegionEmitter:
         return [w.let(a[0].type, "OpPhi", *a, *b) for a, b in zip(*incoming, strict=True)]
 
     def loop(self, initial: Sequence[Id], body: Callable[[list[Id]], Sequence[Id]]) -> list[Id]:
-        """`body` gives whether to go round again, and then the next values."""
+        """`body` gives whether to go round again, and then the next values.
+
+        The loop is left from its head, so that only phis outlive it. Mesa 22's lavapipe goes on computing other values
+        for the lanes that have left.
+        """
         w, before = self.w, self.w.label
         head, inside, latch, after = (self.module.fresh(name) for name in ("loop", "body", "latch", "endloop"))
         w.do("OpBranch", head)
         w.start(head)
         first_phi = len(w.lines)
-        phis = [w.let(value.type, "OpPhi", value, before) for value in initial]
+        again, *phis = (w.let(value.type, "OpPhi", value, before) for value in (self.module.constant(TRUE), *initial))
         w.do("OpLoopMerge", after, latch, "None")
-        w.do("OpBranch", inside)
+        w.do("OpBranchConditional", again, inside, after)
         w.start(inside)
-        again, *following = body(phis)
-        for line, value in enumerate(following, first_phi):
+        for line, value in enumerate(body(phis), first_phi):
             w.lines[line] += f" {value} {latch}"
         w.do("OpBranch", latch)
         w.start(latch)
-        w.do("OpBranchConditional", again, head, after)
+        w.do("OpBranch", head)
         w.start(after)
-        return following
+        return phis
