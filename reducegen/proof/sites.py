@@ -32,11 +32,13 @@ class MarkedBody:
         self.body = function.body
         self.labels = {item.name: place for place, item in enumerate(self.body) if isinstance(item, Label)}
         self.marks: dict[int, Mark] = {}  # by the place of the move that carries each
+        self.marked: dict[int, list[int]] = {}  # the places of each site's marks
         self.starts: dict[int, list[int]] = {}
         for place, (move, comment) in enumerate(zip(self.body, self.body[1:], strict=False)):
             is_move = isinstance(move, Instruction) and move.opcode == "mov" and move.line == comment.line
             if is_move and isinstance(comment, Comment) and (match := _MARK.fullmatch(comment.text)):
                 mark = self.marks[place] = Mark(int(match[1]), match[2], int(match[3]))
+                self.marked.setdefault(mark.site, []).append(place)
                 if (mark.direction, mark.position) == ("in", 0):
                     self.starts.setdefault(mark.site, []).append(place)
 

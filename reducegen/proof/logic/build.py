@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from reducegen.ir.types import Scalar
-from reducegen.proof.logic.concrete import OPERATIONS, ones
+from reducegen.proof.logic.concrete import INEXACT, OPERATIONS, ones
 from reducegen.proof.logic.terms import FALSE, TRUE, Term, const, intern, serial
 
 BITWISE = frozenset({"and", "or", "xor"})
@@ -32,7 +32,7 @@ def build(op: str, width: int, args: Args, param: Any = None) -> Term:
         if arg.op != "const":
             break
     else:
-        if not (op in ("udiv", "sdiv") and args[1].param == 0):
+        if not (op in INEXACT or (op in ("udiv", "sdiv") and args[1].param == 0)):
             return const(width, OPERATIONS[op]([arg.param for arg in args], args[0].width, param))
     if arg.op in ("ite", "concat") and (tabulated := _tabulated(op, width, args, param)):
         return tabulated
@@ -88,6 +88,7 @@ def ite(condition: Term, chosen: Term, other: Term) -> Term:
     if condition.op == "not":
         return ite(condition.args[0], other, chosen)
     width = chosen.width
+    chosen, other = TRUE if chosen is condition else chosen, FALSE if other is condition else other
     if chosen.op == other.op == "const" and (differing := chosen.param ^ other.param).bit_count() == 1:
         at, bit = differing.bit_length() - 1, condition if chosen.param & differing else not_(condition)
         return concat(const(at, other.param), bit, const(width - at - 1, other.param >> (at + 1)))

@@ -12,6 +12,8 @@ from typing import Any
 from reducegen.ir.types import F32, F64, Scalar
 
 FLOATS = {32: F32, 64: F64}
+# PTX does not define the last bits of these, so `OPERATIONS` gives only a value near the GPU's.
+INEXACT = frozenset({"fsum", "approximate"})
 # An operation takes its operands' bits, the first operand's width, and its own parameter. The caller cuts the result.
 Operation = Callable[[Sequence[int], int, Any], int]
 
@@ -78,6 +80,23 @@ def _round(values: Sequence[int], width: int, mode: str) -> int:
     return _encode(math.copysign(_ROUNDINGS[mode](number), number) if math.isfinite(number) else number, FLOATS[width])
 
 
+APPROXIMATED: dict[str, Callable[[float], float]] = {
+    "ex2": lambda x: math.inf if x > 128 else 2**x,
+    "lg2": lambda x: math.log2(x) if x else -math.inf,
+    "rcp": lambda x: _divide(1, x),
+    "rsqrt": lambda x: _divide(1, math.sqrt(x)),
+    "sin": math.sin,
+    "cos": math.cos,
+}
+
+
+def _approximate(values: Sequence[int], _: int, name: str) -> int:
+    try:
+        return _encode(APPROXIMATED[name](F32.decode(values[0])), F32)
+    except ValueError:  # outside the function's domain
+        return _encode(math.nan, F32)
+
+
 def _to_integer(values: Sequence[int], width: int, type: Scalar) -> int:
     number = FLOATS[width].decode(values[0])
     return 0 if number != number else int(min(max(number, type.lowest), type.highest))
@@ -121,7 +140,8 @@ OPERATIONS: dict[str, Operation] = {
     "fmul": _arithmetic(operator.mul),
     "fdiv": _arithmetic(_divide),
     "fsqrt": _arithmetic(lambda number: math.sqrt(number) if number >= 0 else math.nan),
-    "fsum": _arithmetic(lambda *numbers: reduce(operator.add, numbers)),  # in an order that PTX does not define
+    "fsum": _arithmetic(lambda *numbers: reduce(operator.add, numbers)),
+    "approximate": _approximate,
     "fma": _fma,
     "fmin": _extreme(min, skips_nan=False),
     "fmax": _extreme(max, skips_nan=False),

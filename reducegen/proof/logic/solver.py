@@ -1,7 +1,8 @@
 """Decides small lemmas: by their normal form if it can, then by a few trials, and only then by z3.
 
-To z3, float comparisons, minima and maxima are exact, and a NaN that they make has any payload. Rounded arithmetic
-and division are functions about which it knows nothing more, so it cannot prove what depends on their values.
+To z3, float comparisons, minima and maxima are exact, and a NaN that they make has any payload. Rounded arithmetic,
+approximations and division are functions about which it knows nothing more, so it cannot prove what depends on their
+values.
 """
 
 from __future__ import annotations

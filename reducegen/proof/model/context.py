@@ -9,13 +9,13 @@ from __future__ import annotations
 
 import heapq
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from reducegen.proof.logic.build import all_of, ite
 from reducegen.proof.logic.terms import FALSE, TRUE, const
-from reducegen.proof.model.outcomes import UnmodelledError
+from reducegen.proof.model.outcomes import UnmodelledError, where
 from reducegen.proof.model.registers import Column, Registers, each, read_by, written_by
-from reducegen.proof.model.scratch import Pointers, is_barrier
+from reducegen.proof.model.scratch import Access, Pointers, check_races, is_barrier, locate
 from reducegen.proof.sites import MarkedBody
 from reducegen.ptx import Instruction, Label
 
@@ -37,11 +37,8 @@ class State:
         return each(all_of, here, guard) if guard else here
 
 
-@dataclass(slots=True)
-class Epoch:
-    """The states before each site's first mark, each access to shared memory and each barrier, by their places."""
-
-    states: dict[int, State] = field(default_factory=dict)
+# The states before each site's first mark, each access to shared memory and each barrier, by their places.
+Epoch = dict[int, State]
 
 
 class Context:
@@ -52,7 +49,7 @@ class Context:
         for instruction in instructions:
             is_other_barrier = instruction.opcode in ("bar", "barrier") and "cluster" not in instruction.modifiers
             if instruction.opcode in ("call", "brx") or (is_other_barrier and not is_barrier(instruction)):
-                raise UnmodelledError(f"`{instruction.name}` on line {instruction.line} of the PTX is not modelled")
+                raise UnmodelledError(f"{where(instruction)} is not modelled")
         self.pointers = Pointers(registers, instructions)
         self.predecessors: dict[int, list[int]] = defaultdict(list)
         for place in range(len(body.body)):
@@ -61,7 +58,29 @@ class Context:
         self._starts = {place for places in body.starts.values() for place in places}
         self._live = self._liveness()
         self._computed: dict[tuple[int, tuple[Column | None, ...]], dict[str, Column]] = {}
-        self.epochs = self._explore()
+        self._entries: dict[int, list[State]] = defaultdict(list)
+        self._accesses: dict[str, list[tuple[int, int, Instruction, State]]] = defaultdict(list)
+        for number, epoch in enumerate(self._explore()):
+            for place, state in epoch.items():
+                if place in self._starts:
+                    self._entries[place].append(state)
+                elif isinstance(item := body.body[place], Instruction):
+                    for array in self.pointers.touched_by(item):
+                        self._accesses[array].append((number, place, item, state))
+
+    def entries(self, start: int) -> list[State]:
+        """The states in which threads can reach a site's first mark."""
+        return self._entries[start]
+
+    def check_barriers(self, scratch: set[str]) -> None:
+        """Over the whole kernel, so that a write is kept from the reads of the round before it too."""
+        self.pointers.check_private(scratch)
+        epochs: dict[int, dict[int, Access]] = defaultdict(dict)
+        for number, place, item, state in (access for array in sorted(scratch) for access in self._accesses[array]):
+            arrays, active = self.pointers.touched_by(item), state.taking(self.registers, item)
+            epochs[number][place] = locate(self.registers, item, arrays, state.known.get, active)
+        for accesses in epochs.values():
+            check_races([accesses[place] for place in sorted(accesses)])
 
     def _liveness(self) -> dict[int, set[str]]:
         """The registers that may still be read, at each label and barrier."""
@@ -92,7 +111,7 @@ class Context:
         epochs = []
         for start, known in origins:
             epochs.append(self._propagate(start, State(self.everyone, known)))
-            for place, state in epochs[-1].states.items():
+            for place, state in epochs[-1].items():
                 item = self.body.body[place]
                 if not (isinstance(item, Instruction) and is_barrier(item)):
                     continue
@@ -132,7 +151,7 @@ class Context:
                 if not isinstance(item, Instruction):
                     continue
                 if place in self._starts or is_barrier(item) or self.pointers.touched_by(item):
-                    epoch.states[place] = State(threads, dict(known))
+                    epoch[place] = State(threads, dict(known))
                 if (successors := self.body.successors(place)) != [place + 1]:
                     guard = self.registers.guard(item, known.get)
                     taking = sum(flag.param << rank for rank, flag in enumerate(guard)) if guard else threads

@@ -16,7 +16,7 @@ from reducegen.proof.logic.build import all_of, any_of, build, concat, extract, 
 from reducegen.proof.logic.terms import FALSE, TRUE, Term, const, variable
 from reducegen.proof.model import warps
 from reducegen.proof.model.context import Context, State
-from reducegen.proof.model.outcomes import UnmodelledError
+from reducegen.proof.model.outcomes import UnmodelledError, where
 from reducegen.proof.model.registers import Column, each, written_by
 from reducegen.proof.model.scalars import TYPES
 from reducegen.proof.model.scratch import WORD, address_of, is_barrier, locate
@@ -69,7 +69,7 @@ class Machine:
                 self._branch(item, [arriving[target] for target in following[place]])
                 continue
             if isinstance(item, Instruction):
-                self._execute(item, body.marks.get(place))
+                self._execute(item, place)
             arriving[following[place][0]].append(self.path)
         if any(f"out {position}" not in self.path.values for position in outputs):
             raise UnmodelledError("the mark of a result is missing from the PTX")
@@ -83,9 +83,9 @@ class Machine:
     def _lookup(self, name: str) -> Column:
         return self.path.values.get(name) or self._unknown(name, f"the value of {name}")
 
-    def _unknown(self, name: str, what: str) -> Column:
+    def _unknown(self, name: str, what: str, place: int | None = None) -> Column:
         width = self.registers.width(name)
-        return tuple(variable(width, "unknown", what, name, rank) for rank in range(self.registers.threads))
+        return tuple(variable(width, "unknown", what, name, place, rank) for rank in range(self.registers.threads))
 
     def _guard(self, instruction: Instruction) -> Column:
         guard = self.registers.guard(instruction, self._lookup)
@@ -119,26 +119,25 @@ class Machine:
             merged = _Path(each(self._either, path.active, merged.active), values)
         return merged
 
-    def _execute(self, instruction: Instruction, mark: Mark | None) -> None:
-        where = f"`{instruction.name}` on line {instruction.line} of the PTX"
+    def _execute(self, instruction: Instruction, place: int) -> None:
         guard = self._guard(instruction) if instruction.guard else None
         active = each(all_of, self.path.active, guard) if guard else self.path.active
         written: dict[str, Column] | None = None
-        if mark:
+        if mark := self.context.body.marks.get(place):
             written = self._mark(instruction, mark)
         elif instruction.opcode in warps.OPCODES:
-            written = warps.WarpInstruction(self.registers, instruction, self._lookup, active).run()
+            written = warps.WarpInstruction(self.registers, instruction, place, self._lookup, active).run()
         elif is_barrier(instruction):  # `scratch.check_races` shows that running in step is as good
             if active != self.everyone:
-                raise UnmodelledError(f"not every thread is sure to reach {where}")
+                raise UnmodelledError(f"not every thread is sure to reach {where(instruction)}")
         elif self.context.pointers.touched_by(instruction) & self.scratch:
             written = self._access(instruction, active)
         elif instruction.opcode in _PURE:
             written = self.registers.compute(instruction, self._lookup)
         elif instruction.opcode not in ("st", "atom", "red") or not address_of(instruction):
-            raise UnmodelledError(f"{where} is not modelled")
+            raise UnmodelledError(f"{where(instruction)} is not modelled")
         if written is None:
-            written = {name: self._unknown(name, where) for name in written_by(instruction)}
+            written = {name: self._unknown(name, where(instruction), place) for name in written_by(instruction)}
         for name, column in written.items():
             if name != "_":
                 self.path.values[name] = each(ite, guard, column, self._lookup(name)) if guard else column

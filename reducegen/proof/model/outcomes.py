@@ -2,6 +2,12 @@
 
 from __future__ import annotations
 
+from reducegen.ptx import Instruction
+
+
+def where(instruction: Instruction) -> str:
+    return f"`{instruction.name}` on line {instruction.line} of the PTX"
+
 
 class UnmodelledError(Exception):
     """The model does not cover this code, so it can say nothing of it."""

@@ -9,6 +9,7 @@ from functools import cache, partial
 from reducegen.ir.types import BOOL, F32, SCALARS, U32, Scalar
 from reducegen.proof.logic import numbers
 from reducegen.proof.logic.build import all_of, any_of, apply, build, concat, extract, is_nan, ite, not_, resize
+from reducegen.proof.logic.concrete import APPROXIMATED
 from reducegen.proof.logic.terms import Term, const
 
 TYPES = {
@@ -141,6 +142,8 @@ def _float(name: str, type: Scalar, fast_math: bool) -> Meaning | None:
             return Meaning((type,) * 3, type, partial(numbers.fused_multiply_add, fast_math=fast_math))
         case "sqrt.rn":
             return Meaning((type,), type, partial(apply, "fsqrt"))
+        case _ if name.endswith(".approx.ftz") and type is F32 and (function := name.split(".")[0]) in APPROXIMATED:
+            return Meaning((type,), type, lambda value: build("approximate", 32, (value,), function))
         case "rcp.rn":
             return Meaning((type,), type, partial(numbers.divide, const(type.bits, type.encode(1)), type=type))
     return None

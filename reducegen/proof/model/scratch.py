@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from reducegen.proof.logic.terms import FALSE
-from reducegen.proof.model.outcomes import UndefinedError, UnmodelledError
+from reducegen.proof.model.outcomes import UndefinedError, UnmodelledError, where
 from reducegen.proof.model.registers import Column, Lookup, Registers, names_in, read_by, written_by
 from reducegen.proof.model.scalars import TYPES
-from reducegen.ptx import Address, Instruction
+from reducegen.ptx import Address, Instruction, Integer
 
 WORD = 4
 _VECTORS = {"v2": 2, "v4": 4}
@@ -20,8 +21,10 @@ _ADDRESS_ARITHMETIC = {"mov": (1,), "add": (1, 2), "sub": (1,), "mad": (3,), "se
 
 def is_barrier(instruction: Instruction) -> bool:
     """One that the whole block waits at, all at this very instruction."""
-    name, is_plain = instruction.name.replace(".cta", ""), len(instruction.operands) == 1 and not instruction.guard
-    return name in ("bar.sync", "barrier.sync.aligned") and is_plain and not read_by(instruction)
+    if instruction.opcode not in ("bar", "barrier") or instruction.guard:
+        return False
+    is_plain = len(instruction.operands) == 1 and isinstance(instruction.operands[0], Integer)
+    return is_plain and instruction.name.replace(".cta", "") in ("bar.sync", "barrier.sync.aligned")
 
 
 def address_of(instruction: Instruction) -> Address | None:
@@ -62,16 +65,25 @@ class Pointers:
 
     def check_private(self, arrays: set[str]) -> None:
         """Makes sure that `touched_by` finds every access to these arrays."""
-        for instruction in self.instructions if arrays else ():
-            where = f"`{instruction.name}` on line {instruction.line} of the PTX"
+        for array in (None, *sorted(arrays)):
+            if array in self._escapes:
+                raise UnmodelledError(self._escapes[array])
+
+    @cached_property
+    def _escapes(self) -> dict[str | None, str]:
+        """How each array may be reached unseen; under None, how any may be."""
+        escapes: dict[str | None, str] = {}
+        for instruction in reversed(self.instructions):
             is_shared = any(name.startswith("shared") for name in instruction.modifiers)
             if is_shared and address_of(instruction) and not self.touched_by(instruction):
-                raise UnmodelledError(f"{where} may reach any shared array")
+                escapes[None] = f"{where(instruction)} may reach any shared array"
             for position, operand in enumerate(instruction.operands):
                 is_result = position == 0 and written_by(instruction)
                 is_allowed = isinstance(operand, Address) or position in _ADDRESS_ARITHMETIC.get(instruction.opcode, ())
-                if not (is_result or is_allowed) and any(self._arrays[name] & arrays for name in names_in(operand)):
-                    raise UnmodelledError(f"{where} uses the address of the scratch in a way that is not modelled")
+                for name in () if is_result or is_allowed else names_in(operand):
+                    for array in self._arrays[name]:
+                        escapes[array] = f"what {where(instruction)} does with the scratch's address is not modelled"
+        return escapes
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,26 +99,25 @@ class Access:
 
 def locate(registers: Registers, instruction: Instruction, arrays: set[str], lookup: Lookup, active: Column) -> Access:
     """A load or store of whole words in one of `arrays`."""
-    where = f"`{instruction.name}` on line {instruction.line} of the PTX"
     flags = [name for name in instruction.modifiers if name not in ("shared", "shared::cta", "volatile")]
     lanes = _VECTORS[flags.pop(0)] if flags and flags[0] in _VECTORS else 1
     is_plain = instruction.opcode in ("ld", "st") and "shared" in instruction.name and len(instruction.operands) == 2
     if not (is_plain and len(flags) == 1 and flags[0] in TYPES and TYPES[flags[0]].bits >= 8):
-        raise UnmodelledError(f"{where} is not modelled")
+        raise UnmodelledError(f"{where(instruction)} is not modelled")
     size = lanes * TYPES[flags[0]].bytes
     addresses = registers.address(instruction.operands[instruction.opcode == "ld"], lookup)
     ranks = [rank for rank, flag in enumerate(active) if flag is not FALSE]
     if addresses is None or any(addresses[rank].op != "const" for rank in ranks):
-        raise UnmodelledError(f"the address of {where} is not known")
+        raise UnmodelledError(f"the address of {where(instruction)} is not known")
     if size < WORD and instruction.opcode == "st":
-        raise UnmodelledError(f"{where} writes part of a word")
+        raise UnmodelledError(f"{where(instruction)} writes part of a word")
     starts = {rank: addresses[rank].param for rank in ranks}
     extents = [registers.arrays[name] for name in arrays]
     for start, rank in {start: rank for rank, start in reversed(starts.items())}.items():
         home = next((array for base, array in extents if base <= start <= base + (array.size or 0) - size), None)
         if home is None or start % size or (home.align or 1) % size:
             fault = "is out of bounds" if home is None else "is misaligned"
-            raise UndefinedError(rank, f"for thread {rank}, {where} {fault}")
+            raise UndefinedError(rank, f"for thread {rank}, {where(instruction)} {fault}")
     return Access(instruction, -(-size // WORD), starts)
 
 

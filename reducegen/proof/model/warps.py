@@ -8,7 +8,7 @@ from functools import cache
 from reducegen.ir.types import BOOL, F64, U32, Scalar
 from reducegen.proof.logic.build import all_of, any_of, apply, concat
 from reducegen.proof.logic.terms import FALSE, Term, const, variable
-from reducegen.proof.model.outcomes import UndefinedError, UnmodelledError
+from reducegen.proof.model.outcomes import UndefinedError, UnmodelledError, where
 from reducegen.proof.model.registers import WARP, Column, Lookup, Registers, written_by
 from reducegen.ptx import Instruction, Operand, Vector
 
@@ -26,9 +26,10 @@ _MATRIX_PRODUCT = "mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64"
 class WarpInstruction:
     """One execution of one such instruction. `active` says, for each thread, when it takes part."""
 
-    def __init__(self, registers: Registers, instruction: Instruction, lookup: Lookup, active: Column) -> None:
+    def __init__(self, registers: Registers, instruction: Instruction, place: int, lookup: Lookup, active: Column):
         self.registers, self.instruction, self.lookup, self.active = registers, instruction, lookup, active
-        self.where = f"`{instruction.name}` on line {instruction.line} of the PTX"
+        self.place = place
+        self.where = where(instruction)
         self.flags = frozenset(instruction.modifiers) - {"sync"}
 
     def run(self) -> dict[str, Column]:
@@ -81,7 +82,7 @@ class WarpInstruction:
             yield team
 
     def _undefined(self, width: int, rank: int) -> Term:
-        return variable(width, "undefined", self.instruction.line, rank)
+        return variable(width, "undefined", self.place, rank)
 
     def _shuffle(self) -> list[Column]:
         modes = self.flags - {"b32"}

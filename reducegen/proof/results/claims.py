@@ -37,6 +37,14 @@ def halves(threads: int) -> tuple[int, int]:
     return lower, threads ^ lower
 
 
+def is_subtree(inner: int, threads: int) -> bool:
+    """Whether the total of `inner` is met on the way to that of `threads`."""
+    while inner != threads and not inner & ~threads:
+        lower, upper = halves(threads)
+        threads = lower if inner & lower else upper
+    return inner == threads
+
+
 def input_columns(types: Sequence[Scalar], threads: int, period: int) -> list[Column]:
     """With a period of one warp, all warps get the same variables, so that those which do the same are proved once."""
     return [

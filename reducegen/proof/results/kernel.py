@@ -14,13 +14,12 @@ from reducegen.proof.model.context import Context, State
 from reducegen.proof.model.machine import Machine
 from reducegen.proof.model.outcomes import UndefinedError, UnmodelledError
 from reducegen.proof.model.registers import WARP, Column, Registers, read_by
-from reducegen.proof.model.scratch import check_races, locate
 from reducegen.proof.report import Counterexample, Finding, KernelReport, Report, ResultReport, Verdict
 from reducegen.proof.results.claims import Claim, input_columns, ranks_in
 from reducegen.proof.results.totals import Totals
 from reducegen.proof.results.verdicts import has_claim, inputs_of, judge_collective, judge_raw
 from reducegen.proof.sites import Copy, Mark, MarkedBody
-from reducegen.ptx import Function, Instruction, PtxModule
+from reducegen.ptx import Function, PtxModule
 
 _LOCK = threading.Lock()  # terms are interned in one table, and z3 has one context
 _ALWAYS_ASSUMED = (
@@ -128,8 +127,10 @@ class SiteProof:
         copies = self.body.copies(self.site)
         self._check_entrances(copies)
         scratch = set[str]().union(*map(self._scratch, copies))
+        if scratch and not self.is_block:
+            raise UnmodelledError("a subgroup collective goes through shared memory")
         if scratch:
-            self._check_barriers(scratch)
+            self.context.check_barriers(scratch)
         results = [result.type for call in self.site.calls for result in call.results]
         outputs = {position: results[position] for position in self.site.outputs}
         last = Mark(self.site.number, "out", self.site.outputs[-1])
@@ -144,37 +145,19 @@ class SiteProof:
         ends = {at for at in places if self.body.marks.get(at) == Mark(self.site.number, "out", self.site.outputs[-1])}
         inner, sources = places - {copy.start for copy in copies}, places - ends
         is_entered = any(not sources.issuperset(self.context.predecessors[place]) for place in inner)
-        if is_entered or any(
-            mark.site == self.site.number and at not in places for at, mark in self.body.marks.items()
-        ):
+        if is_entered or not places.issuperset(self.body.marked[self.site.number]):
             raise UnmodelledError("control can come into it past its first mark")
 
     def _scratch(self, copy: Copy) -> set[str]:
-        outs = self.body.instructions({at for at in copy.places & self.body.marks.keys() if self._is_out(at)})
-        inside = self.body.instructions(copy.places - self.body.marks.keys())
+        marks = {at: self.body.marks[at] for at in copy.places if at in self.body.marks}
+        outs = self.body.instructions({at for at, mark in marks.items() if mark.direction == "out"})
+        inside = self.body.instructions(copy.places.difference(marks))
         return self.context.pointers.feeding(inside, (name for move in outs for name in read_by(move)))
-
-    def _is_out(self, place: int) -> bool:
-        return self.body.marks[place].direction == "out"
-
-    def _check_barriers(self, scratch: set[str]) -> None:
-        """Over the whole kernel, so that a write is kept from the reads of the round before it too."""
-        if not self.is_block:
-            raise UnmodelledError("a subgroup collective goes through shared memory")
-        pointers, registers = self.context.pointers, self.context.registers
-        pointers.check_private(scratch)
-        for epoch in self.context.epochs:
-            accesses = []
-            for place, state in sorted(epoch.states.items()):
-                item = self.body.body[place]
-                if isinstance(item, Instruction) and (arrays := pointers.touched_by(item)) & scratch:
-                    accesses.append(locate(registers, item, arrays, state.known.get, state.taking(registers, item)))
-            check_races(accesses)
 
     def _entries(self, copy: Copy) -> Iterator[State]:
         read = {name for instruction in self.body.instructions(copy.places) for name in read_by(instruction)}
         seen, threads = set(), self.context.registers.threads
-        for state in (epoch.states[copy.start] for epoch in self.context.epochs if copy.start in epoch.states):
+        for state in self.context.entries(copy.start):
             for first in range(0, threads, self.period):
                 scope = ((1 << min(self.period, threads - first)) - 1) << first
                 if state.threads & scope not in (0, scope):

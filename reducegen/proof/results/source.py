@@ -20,6 +20,14 @@ _TYPED = {
     Opcode.LE: numbers.at_most,
 }
 _ROUNDINGS = {Opcode.FLOOR: "rmi", Opcode.CEIL: "rpi", Opcode.TRUNC: "rzi", Opcode.ROUND: "rni"}
+_APPROXIMATIONS = {
+    Opcode.FAST_EXP2: "ex2",
+    Opcode.FAST_LOG2: "lg2",
+    Opcode.FAST_RCP: "rcp",
+    Opcode.FAST_RSQRT: "rsqrt",
+    Opcode.FAST_SIN: "sin",
+    Opcode.FAST_COS: "cos",
+}
 
 
 def constant(value: Const) -> Term:
@@ -53,6 +61,8 @@ def _compute(opcode: Opcode, type: Scalar, result: Scalar, operands: list[Term],
         return _TYPED[opcode](first, last, type)
     if opcode in _ROUNDINGS:
         return build("fround", type.bits, (first,), _ROUNDINGS[opcode])
+    if opcode in _APPROXIMATIONS:
+        return build("approximate", 32, (first,), _APPROXIMATIONS[opcode])
     match opcode:
         case Opcode.COPY | Opcode.BITCAST:
             return first
@@ -82,7 +92,7 @@ def _compute(opcode: Opcode, type: Scalar, result: Scalar, operands: list[Term],
             return numbers.fused_multiply_add(first, operands[1], last, fast_math)
         case Opcode.SQRT:
             return apply("fsqrt", first)
-    raise UnmodelledError(f"its combiner uses `{opcode}`, which the hardware only approximates")
+    raise UnmodelledError(f"its combiner uses `{opcode}`, which is not modelled")
 
 
 def _divide(gives_quotient: bool, dividend: Term, divisor: Term, type: Scalar) -> Term:

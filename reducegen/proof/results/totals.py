@@ -16,7 +16,7 @@ from reducegen.proof.logic.build import BITWISE, apply, build, concat, extract, 
 from reducegen.proof.logic.concrete import FLOATS
 from reducegen.proof.logic.terms import TRUE, Term, cone, const
 from reducegen.proof.model.registers import WARP
-from reducegen.proof.results.claims import Claim, halves
+from reducegen.proof.results.claims import Claim, halves, is_subtree
 from reducegen.proof.results.facts import Fact, Facts
 from reducegen.proof.results.steps import Step
 from reducegen.proof.results.sweeps import Sweeps, is_vote
@@ -158,7 +158,10 @@ class Totals:
 
             def is_cut(inner: Term, cuts_whole: bool = cuts_whole) -> bool:
                 fact = self.facts.piece(inner)
-                return fact is not None and inner is not term and (cuts_whole or fact.threads != threads)
+                if fact is None or inner is term or (fact.threads == threads and not cuts_whole):
+                    return False
+                # Where LLVM has regrouped a combiner, a total that the defined order never makes would hide those it does.
+                return self.claim.is_order_free or bool(fact.threads & ~threads) or is_subtree(fact.threads, threads)
 
             outline = self.facts.outline(term, is_cut, most_pieces * (16 + self.claim.size))
             if outline is None:

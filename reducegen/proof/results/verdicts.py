@@ -99,6 +99,7 @@ def _settle(
         return Finding(Verdict.PROVED)
     lost = [[t for t in cone([doubt.actual]) if t.op == "var" and t.param[0] == "unknown"] for doubt in doubts]
     exact = [doubt for doubt, unknowns in zip(doubts, lost, strict=True) if not unknowns]
+    is_loose = is_loose or any(term.op == "approximate" for term in cone(doubt.expected for doubt in exact))
     if exact and (found := Search(exact, inputs, is_loose, suspects).run()):
         return _refutation(found, inputs, own, origin(found.doubt.thread))
     if lost[0]:
