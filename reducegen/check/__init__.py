@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from reducegen.check.compare import compare, is_approximate
-from reducegen.check.inputs import CASES, Case, make_inputs
+from reducegen.check.inputs import CASES, MOST_ROUNDS, cases_for, made_up, make_inputs
 from reducegen.errors import LaunchError
 from reducegen.ir.ops import Array
 from reducegen.pipeline import Compiled
@@ -16,8 +16,6 @@ from reducegen.runtime.devices import Device
 from reducegen.runtime.launch import Launch
 from reducegen.sim import Fault, execute
 from reducegen.sim.scalars import Data, bits_of
-
-_MOST_ROUNDS = 20_000  # of one loop, where made-up integers may be its bounds
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,15 +29,14 @@ def check_kernel(compiled: Compiled, device: Device, launch: Launch, given: Mapp
     """An outcome for each kind of input; a `LaunchError` at the first mismatch. Arrays in `given` are not made up."""
     if not all(launch.grid):
         raise LaunchError(f"with these sizes the grid of `{compiled.written.name}` is empty, so nothing can be checked")
-    made_up = [array for array in launch.shapes if array.access in ("in", "inout") and array.name not in given]
-    may_be_indices = any(array.element.is_integer for array in made_up)
-    for case in CASES if made_up else [Case("given", True, CASES[0].make)]:
+    may_be_indices = any(array.element.is_integer for array in made_up(launch, given))
+    for case in cases_for(launch, given):
         if is_approximate(compiled) and not case.is_tame:
             yield Outcome(case.name, 0, "its results are approximate, and these inputs would magnify that")
             continue
         inputs, is_doubtful = make_inputs(launch, case, given), may_be_indices and case is not CASES[0]
         try:
-            expected, writers = _expected(compiled, launch, inputs, _MOST_ROUNDS if is_doubtful else None)
+            expected, writers = _expected(compiled, launch, inputs, MOST_ROUNDS if is_doubtful else None)
         except Fault as fault:
             if not is_doubtful:
                 raise

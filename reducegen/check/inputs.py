@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import ml_dtypes
@@ -16,6 +16,8 @@ from reducegen.runtime.launch import Launch, plan_launch
 from reducegen.sim.scalars import DTYPES, Data
 
 Random = np.random.Generator
+
+MOST_ROUNDS = 20_000  # of one loop, where made-up integers may be its bounds
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +68,14 @@ CASES = (
     Case("extreme", False, _extremes),
     Case("special", False, _rare_specials),
 )
+
+
+def made_up(launch: Launch, given: Mapping[str, Data]) -> list[Array]:
+    return [array for array in launch.shapes if array.access in ("in", "inout") and array.name not in given]
+
+
+def cases_for(launch: Launch, given: Mapping[str, Data]) -> Sequence[Case]:
+    return CASES if made_up(launch, given) else [Case("given", True, _small)]
 
 
 def make_inputs(launch: Launch, case: Case, given: Mapping[str, Data]) -> dict[Array, Data]:

@@ -6,6 +6,7 @@ import typer
 
 from reducegen.cli.options import File, KernelName, Shared, assignments, selected_kernels, with_shared_options
 from reducegen.ir.ops import Argument
+from reducegen.progress import with_progress
 
 Sizes = Annotated[
     list[str] | None, typer.Argument(metavar="[NAME=VALUE]...", help="Dimensions, scalars or inputs: n=1000 x=in.npy")
@@ -16,8 +17,9 @@ _ELEMENTS = 1 << 13
 
 @with_shared_options
 def command(shared: Shared, file: File, arguments: Sizes = None, kernel: KernelName = None) -> None:
-    """Run the lowered kernels on edge and random inputs, against the collectives' definitions."""
+    """Run the lowered kernels on edge and random inputs, against the definitions, and test users' combiners."""
     from reducegen.check import check_kernel
+    from reducegen.check.combiners import check_combiners
     from reducegen.check.inputs import plan_trial
     from reducegen.cli.data import read_arguments, refuse_unknown
 
@@ -31,8 +33,12 @@ def command(shared: Shared, file: File, arguments: Sizes = None, kernel: KernelN
         launch = plan_trial(compiled.lowered, given.arrays, given.numbers, _ELEMENTS)
         named = [*written.dimensions, *(p for p in written.parameters if isinstance(p, Argument))]
         sizes = "".join(f" {argument.name}={launch.values[argument.value].number}" for argument in named)
-        for outcome in check_kernel(compiled, unit.device, launch, given.arrays):
+        doing = f"checking {written.name}"
+        for outcome in with_progress(doing, check_kernel(compiled, unit.device, launch, given.arrays)):
             verdict = (
                 f"skipped, since {outcome.skipped}" if outcome.skipped else f"ok, {outcome.elements} elements match"
             )
             print(f"{written.name}{sizes}, {outcome.case} inputs: {verdict}", flush=True)
+        for call, count in with_progress(doing, check_combiners(compiled, launch, given.arrays)):
+            verdict = f"ok, associative and has its identity on {count} values" if count else "skipped, never reached"
+            print(f"{written.name}, line {call.span.line}, combiner {call.monoid.name}: {verdict}", flush=True)
