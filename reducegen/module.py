@@ -15,6 +15,7 @@ from reducegen.frontend.kernels import Binding
 from reducegen.ir.ops import Strategy
 from reducegen.passes import Options, Tune
 from reducegen.pipeline import Compiled, compile_kernel, emit, read_program
+from reducegen.progress import Tell, tell_nobody
 from reducegen.runtime.devices import Device, DeviceName, choose_target, open_device
 from reducegen.runtime.params import read_params
 
@@ -99,7 +100,9 @@ class Unit:
     def no_such_kernel(self, name: str) -> str:
         return f"{self.source.name} has no kernel `{name}`; it has {', '.join(self.signatures)}"
 
-    def prove(self, only: str | None = None, ptx: Source | None = None, *, results: bool = True) -> Report:
+    def prove(
+        self, only: str | None = None, ptx: Source | None = None, *, results: bool = True, tell: Tell = tell_nobody
+    ) -> Report:
         """With `results=False`, the path proof alone, which is much quicker."""
         from reducegen.proof.paths import prove_plans
         from reducegen.ptx import parse_ptx
@@ -110,14 +113,16 @@ class Unit:
 
             sites = {compiled.written.name: compiled.sites for compiled in kernels}
             return prove_vendor(emit(None, kernels), self.options.target, sites, ptx, results)
-        code = parse_ptx(ptx or Source(f"the PTX of {self.source.name}", str(emit("ptx", kernels))))
+        code = parse_ptx(ptx or Source(f"the PTX of {self.source.name}", str(emit("ptx", kernels))), tell)
         plans = {compiled.written.name: compiled.sites for compiled in kernels}
         report = prove_plans(code, self.options.target.name, plans, is_own=ptx is None)
         if results:
             from reducegen.proof.results.kernel import prove_results
 
-            for compiled in kernels:
-                prove_results(report, code, compiled.written, compiled.sites, self.options.fast_math)
+            written = {compiled.written.name: compiled.written for compiled in kernels}
+            for entry in report.kernels:
+                kernel = written[entry.name]
+                report.assume(prove_results(entry, code, kernel, plans[entry.name], self.options.fast_math, tell))
         return report
 
     def function(self, name: str, params: Mapping[str, Binding] | None = None) -> KernelFunction:

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from reducegen.errors import CompileError, Source
-from reducegen.proof.floor import floor_violations
+from reducegen.proof.paths import prove_foreign
 from reducegen.ptx import parse_ptx
 
 DATA = Path(__file__).parent / "data"
@@ -18,7 +18,7 @@ VERDICTS = [line.split(" // ") for line in (DATA / "ptxas_verdicts.txt").read_te
 
 def violations(text: str, floor: str, target: str | None = None, version: str = "9.0") -> list[str]:
     module = parse_ptx(Source("test.ptx", f".version {version}\n.target {target or floor}\n{text}"))
-    return floor_violations(module, module.functions[-1], floor)
+    return prove_foreign(module, floor).kernels[-1].problems
 
 
 @pytest.mark.parametrize(("instruction", "verdict"), VERDICTS)
@@ -51,7 +51,7 @@ def test_declared_target(target: str, served: str, not_served: str) -> None:
 def test_real_output() -> None:
     def check(file: str, floor: str) -> list[str]:
         module = parse_ptx(Source.read(DATA / file))
-        return floor_violations(module, module.functions[0], floor)
+        return prove_foreign(module, floor).kernels[0].problems
 
     assert check("cub_warp_sum_sm75.ptx", "sm_75") == []
     assert check("cub_warp_sum_sm80.ptx", "sm_120") == []

@@ -12,6 +12,7 @@ import typer
 from reducegen.cli.options import AsJson, KernelName, Shared, note, selected_kernels, with_shared_options
 from reducegen.cli.output import print_json
 from reducegen.errors import Source
+from reducegen.progress import progress
 from reducegen.proof.report import Report, Verdict, listed
 
 
@@ -29,9 +30,12 @@ def command(
     kernel: KernelName = None,
     ptx: Annotated[Path | None, typer.Option(help="Check this PTX against the source.", readable=False)] = None,
     strict: Annotated[bool, typer.Option("--strict", help="Fail on a result that is unknown, too.")] = False,
+    paths_only: Annotated[bool, typer.Option("--paths-only", help="Leave out the result proofs.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Check the code against the plan and the floor, and prove that each collective gives the right result."""
+    if strict and paths_only:
+        raise typer.BadParameter("--strict asks for result proofs, which --paths-only leaves out")
     if file.suffix.lower() == ".ptx":
         if ptx:
             raise typer.BadParameter("--ptx is checked against a .rk file, not against more PTX")
@@ -41,7 +45,8 @@ def command(
     else:
         unit = shared.unit(file)
         selected_kernels(unit, kernel)
-        report = unit.prove(kernel, Source.read(ptx) if ptx else None)
+        with progress(f"compiling {file}") as tell:
+            report = unit.prove(kernel, Source.read(ptx) if ptx else None, results=not paths_only, tell=tell)
     if expect:
         report.expect(expect)
     if strict:
@@ -59,9 +64,11 @@ def _prove_foreign(shared: Shared, file: Path, kernel: str | None) -> Report:
     from reducegen.proof.paths import prove_foreign
     from reducegen.ptx import parse_ptx
 
-    module = parse_ptx(Source.read(file))
     names_a_floor = shared.arch or os.environ.get("REDUCEGEN_ARCH")  # the GPU here says nothing about this file
-    return prove_foreign(module, shared.options().target.name if names_a_floor else module.target, kernel)
+    with progress(f"reading {file}") as tell:
+        module = parse_ptx(Source.read(file), tell)
+        tell(f"checking {file}", None)
+        return prove_foreign(module, shared.options().target.name if names_a_floor else module.target, kernel)
 
 
 def _print(report: Report) -> None:

@@ -118,26 +118,25 @@ class _Target(NamedTuple):
         return floor.number >= self.number
 
 
+def target_violations(module: PtxModule, floor: str) -> list[str]:
+    """A sentence, if the module's own `.target` keeps it from running on every GPU at `floor`."""
+    if _read_target(module.target).serves(_read_target(floor)):
+        return []
+    needed = _describe(module.target.removeprefix("sm_"))
+    return [f"line {module.target_line}: `.target {module.target}` needs {needed}, but the floor is {floor}"]
+
+
 def floor_violations(module: PtxModule, function: Function, floor: str) -> list[str]:
-    """A sentence for each thing that keeps `function`, with all that it calls, from running on every GPU at `floor`."""
-    lowest = _read_target(floor)
-    declared = _read_target(module.target)
+    """A sentence for each thing in the function's own body that keeps it from running on every GPU at `floor`."""
+    # The driver refuses what the module's own target lacks, however new the GPU.
+    limits = (floor, f"the floor is {floor}"), (module.target, f"`.target` is {module.target}")
     violations = []
-    if not declared.serves(lowest):
-        needed = _describe(module.target.removeprefix("sm_"))
-        violations.append(
-            f"line {module.target_line}: `.target {module.target}` needs {needed}, but the floor is {floor}"
-        )
-    for reached in module.reachable(function):
-        for line, spelling, requirements in _demands(reached):
-            # The driver refuses what the module's own target lacks, however new the GPU.
-            for target, limit in ((lowest, f"the floor is {floor}"), (declared, f"`.target` is {module.target}")):
-                unmet = [each for each in requirements if not _is_met(each, target)]
-                if unmet:
-                    violations.append(f"line {line}: `{spelling}` needs {_describe(unmet[-1])}, but {limit}")
-                    break
-        violations += _version_violations(module, reached)
-    return violations
+    for line, spelling, requirements in _demands(function):
+        for target, limit in limits:
+            if unmet := [each for each in requirements if not _is_met(each, target)]:
+                violations.append(f"line {line}: `{spelling}` needs {_describe(unmet[-1])}, but {limit}")
+                break
+    return [*violations, *_version_violations(module, function)]
 
 
 def _demands(function: Function) -> Iterator[tuple[int, str, tuple[str, ...]]]:
@@ -192,8 +191,8 @@ def _version_violations(module: PtxModule, function: Function) -> Iterator[str]:
 
 
 @cache
-def _is_met(requirement: str, target: _Target) -> bool:
-    return any(_read_target(f"sm_{name}").serves(target) for name in requirement.split())
+def _is_met(requirement: str, target: str) -> bool:
+    return any(_read_target(f"sm_{name}").serves(_read_target(target)) for name in requirement.split())
 
 
 def _read_target(name: str) -> _Target:

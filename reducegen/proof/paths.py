@@ -9,7 +9,7 @@ from reducegen.errors import CompileError, suggestion
 from reducegen.ir.ops import Collective
 from reducegen.ir.plan import Site, path_of, spelling
 from reducegen.proof.census import census
-from reducegen.proof.floor import floor_violations
+from reducegen.proof.floor import floor_violations, target_violations
 from reducegen.proof.report import KernelReport, Report, SiteReport, listed
 from reducegen.proof.sites import MarkedBody
 from reducegen.ptx import Function, PtxModule
@@ -22,7 +22,8 @@ def prove_foreign(module: PtxModule, floor: str, kernel: str | None = None) -> R
     if kernel is not None and kernel not in kernels:
         hint = suggestion(kernel, kernels) or "it has " + ", ".join(kernels)
         raise CompileError(f"{module.source.name} has no kernel `{kernel}`", hint=hint)
-    reports = [_survey(module, function, floor) for name, function in kernels.items() if kernel in (None, name)]
+    survey = _Survey(module, floor)
+    reports = [survey.of(function) for name, function in kernels.items() if kernel in (None, name)]
     return Report(floor, reports, [] if reports else [f"{module.source.name} defines no kernel"])
 
 
@@ -32,8 +33,9 @@ def prove_plans(module: PtxModule, floor: str, plans: Mapping[str, Sequence[Site
     report = Report(
         floor, [], [f"{module.source.name} has no kernel `{name}`" for name in plans if name not in kernels]
     )
+    survey = _Survey(module, floor)
     for name in (name for name in plans if name in kernels):
-        kernel, body = _survey(module, kernels[name], floor), MarkedBody(kernels[name])
+        kernel, body = survey.of(kernels[name]), MarkedBody(kernels[name])
         if body.marks or is_own:
             _compare_sites(kernel, body, plans[name], is_own)
         else:
@@ -42,9 +44,23 @@ def prove_plans(module: PtxModule, floor: str, plans: Mapping[str, Sequence[Site
     return report
 
 
-def _survey(module: PtxModule, function: Function, floor: str) -> KernelReport:
-    found = census(instruction for reached in module.reachable(function) for instruction in reached.instructions)
-    return KernelReport(function.name, path_of(found), found, problems=floor_violations(module, function, floor))
+class _Survey:
+    """Reads each function once, however many kernels call it."""
+
+    def __init__(self, module: PtxModule, floor: str) -> None:
+        self.module, self.floor = module, floor
+        self._read: dict[str, tuple[dict[str, int], list[str]]] = {}
+
+    def of(self, kernel: Function) -> KernelReport:
+        found, problems = Counter[str](), target_violations(self.module, self.floor)
+        for function in self.module.reachable(kernel):
+            if function.name not in self._read:
+                violations = floor_violations(self.module, function, self.floor)
+                self._read[function.name] = census(function.instructions), violations
+            counts, violations = self._read[function.name]
+            found.update(counts)
+            problems += violations
+        return KernelReport(kernel.name, path_of(found), dict(found), problems=problems)
 
 
 def _compare_sites(kernel: KernelReport, body: MarkedBody, sites: Sequence[Site], is_own: bool) -> None:

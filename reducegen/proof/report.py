@@ -98,6 +98,9 @@ class Report:
         """The gravest of the result proofs' verdicts, if there are any."""
         return max((result.verdict for result in self.results), key=lambda verdict: verdict.gravity, default=None)
 
+    def assume(self, assumptions: list[str]) -> None:
+        self.assumptions = list(dict.fromkeys(self.assumptions + assumptions))
+
     def require_proofs(self) -> None:
         """Adds a problem for each result that is unknown."""
         for kernel in self.kernels:

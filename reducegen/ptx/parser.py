@@ -12,12 +12,14 @@ from typing import Any
 from lark import Lark, UnexpectedToken
 
 from reducegen.errors import CompileError, Source, Span
+from reducegen.progress import Tell, tell_nobody
 from reducegen.ptx.builder import Alias, Builder, Definition, Outline
 from reducegen.ptx.program import Comment, Function, PtxModule, Variable
 from reducegen.ptx.scanner import END, STRAY, Lexeme, MalformedError, Scanner
 
 _LINE = attrgetter("line")
 _LONGEST_QUOTE = 40
+_LEXEMES_BETWEEN_NEWS = 1 << 14
 _UNFINISHED = {
     "/*": "this comment is never closed",
     '"': "this string is never closed",
@@ -33,7 +35,7 @@ _TERMINAL_WORDS = {
 }
 
 
-def parse_ptx(source: Source) -> PtxModule:
+def parse_ptx(source: Source, tell: Tell = tell_nobody) -> PtxModule:
     """Reads a module, in time and memory that grow in step with its length.
 
     Only the syntax is checked: whether an opcode exists, or suits its operands, is for ptxas to say.
@@ -44,7 +46,9 @@ def parse_ptx(source: Source) -> PtxModule:
     marks: list[Comment] = []
     last = Lexeme(END, "", 1, 0)
     try:
-        for lexeme in scanner.scan(source.text, marks):
+        for count, lexeme in enumerate(scanner.scan(source.text, marks)):
+            if not count % _LEXEMES_BETWEEN_NEWS:
+                tell(f"reading {source.name}", lexeme.offset / max(len(source.text), 1))
             outline = feed(lexeme)
             last = lexeme
     except UnexpectedToken as error:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from reducegen.errors import Source
 from reducegen.ptx.operands import Name, Operand
@@ -61,7 +62,7 @@ class Directive:
     values: tuple[int, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Function:
     """A kernel or `.func` with a body.
 
@@ -81,6 +82,12 @@ class Function:
     @property
     def instructions(self) -> list[Instruction]:
         return [statement for statement in self.body if isinstance(statement, Instruction)]
+
+    @cached_property
+    def calls(self) -> list[tuple[str, ...]]:
+        """The names in each distinct `call`, apart from its arguments and results."""
+        calls = (instruction.operands for instruction in self.instructions if instruction.opcode == "call")
+        return list(dict.fromkeys(tuple(each.name for each in call if isinstance(each, Name)) for call in calls))
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,10 +115,7 @@ class PtxModule:
         found = [function]
         seen = {function.name}
         for caller in found:
-            for instruction in caller.instructions:
-                if instruction.opcode != "call":
-                    continue
-                names = [operand.name for operand in instruction.operands if isinstance(operand, Name)]
+            for names in caller.calls:
                 # Only an indirect call has a second name: its prototype, or its list of targets.
                 if len(names) != 1:
                     return found + [other for other in self.functions if not (other.is_kernel or other.name in seen)]

@@ -12,7 +12,10 @@ from reducegen.proof.logic.terms import Term, const, serial
 
 def negate(value: Term, type: Scalar) -> Term:
     if type.is_float:
-        return apply("xor", value, const(type.bits, 1 << (type.bits - 1)))
+        sign = const(type.bits, 1 << (type.bits - 1))
+        if value.op == "xor" and len(value.args) == 2 and sign in value.args:
+            return value.args[value.args[0] is sign]
+        return apply("xor", value, sign)
     return apply("sub", const(type.bits, 0), value)
 
 
@@ -42,8 +45,16 @@ def subtract(left: Term, right: Term, type: Scalar) -> Term:
     return apply("fadd", left, negate(right, type)) if type.is_float else apply("sub", left, right)
 
 
+def _with_positive_constant(left: Term, right: Term) -> tuple[Term, Term]:
+    """Two float factors. LLVM moves a sign from one to the other."""
+    if any(factor.op == "const" and factor.param >> (factor.width - 1) for factor in (left, right)):
+        return negate(left, FLOATS[left.width]), negate(right, FLOATS[left.width])
+    return left, right
+
+
 def multiply(left: Term, right: Term, type: Scalar) -> Term:
     if type.is_float:
+        left, right = _with_positive_constant(left, right)
         for factor, other in ((left, right), (right, left)):
             if factor is const(type.bits, type.encode(2)):
                 return apply("fadd", other, other)
@@ -68,7 +79,7 @@ def fused_multiply_add(left: Term, right: Term, addend: Term, fast_math: bool) -
     """Under fast math, code that fuses and code that does not count as the same."""
     if fast_math:
         return apply("fadd", multiply(left, right, FLOATS[left.width]), addend)
-    return apply("fma", *sorted((left, right), key=serial), addend)
+    return apply("fma", *sorted(_with_positive_constant(left, right), key=serial), addend)
 
 
 def convert(value: Term, source: Scalar, result: Scalar) -> Term:

@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 import itertools
-import math
 import threading
 from collections.abc import Iterator, Sequence
 
 from reducegen.ir.ops import Collective, Exchange, Kernel, Scope, Vote, walk
 from reducegen.ir.plan import Site, spelling
+from reducegen.progress import Tell
 from reducegen.proof.logic.terms import forget_if_large
 from reducegen.proof.model.context import Context, State
 from reducegen.proof.model.machine import Machine
 from reducegen.proof.model.outcomes import UndefinedError, UnmodelledError
 from reducegen.proof.model.registers import WARP, Column, Registers, read_by
-from reducegen.proof.report import Counterexample, Finding, KernelReport, Report, ResultReport, Verdict
+from reducegen.proof.report import Counterexample, Finding, KernelReport, ResultReport, Verdict
 from reducegen.proof.results.claims import Claim, input_columns, ranks_in
 from reducegen.proof.results.totals import Totals
 from reducegen.proof.results.verdicts import has_claim, inputs_of, judge_collective, judge_raw
 from reducegen.proof.sites import Copy, Mark, MarkedBody
-from reducegen.ptx import Function, PtxModule
+from reducegen.ptx import PtxModule
 
 _LOCK = threading.Lock()  # terms are interned in one table, and z3 has one context
 _ALWAYS_ASSUMED = (
@@ -29,25 +29,31 @@ _ALWAYS_ASSUMED = (
 )
 
 
-def prove_results(report: Report, module: PtxModule, kernel: Kernel, sites: Sequence[Site], fast_math: bool) -> None:
-    """Adds a verdict for each call to the kernel's path report, with what those verdicts assume and leave out."""
-    entry = next((entry for entry in report.kernels if entry.name == kernel.name), None)
-    if entry is None:
-        return
-    function = next(function for function in module.functions if function.is_kernel and function.name == kernel.name)
+def prove_results(
+    entry: KernelReport, module: PtxModule, kernel: Kernel, sites: Sequence[Site], fast_math: bool, tell: Tell
+) -> list[str]:
+    """Adds to the kernel's path report a verdict for each call, and what those leave out. Returns what they assume."""
     # A site of which the path proof found no copy, and did not mind, can never be reached.
     absent = {site.number for site, path in zip(sites, entry.sites, strict=False) if not (path.copies or path.problems)}
     sites = [site for site in sites if site.number not in absent]
     claimed = [site for site in sites if has_claim(site.calls[0])]
+    wide = [op for op in walk(kernel.body) if isinstance(op, Collective) and _crosses_blocks(op, kernel)]
+    wide_calls = {(op.call, op.span) for op in wide}
     with _LOCK:
         forget_if_large()
-        for site, findings in zip(claimed, _findings(module, function, kernel, claimed, fast_math), strict=True):
+        for site, findings in _findings(module, kernel, claimed, fast_math, tell):
             for call, found in zip(site.calls, findings, strict=True):
-                entry.results.append(ResultReport(spelling(call), call.span.line, *found))
-    _note_gaps(entry, kernel, sites)
-    if entry.results:
-        calls = [call for site in claimed for call in site.calls if isinstance(call, Collective)]
-        report.assumptions = list(dict.fromkeys([*report.assumptions, *_assumptions(calls, fast_math)]))
+                name = spelling(call) + " (each block)" * ((spelling(call), call.span) in wide_calls)
+                entry.results.append(ResultReport(name, call.span.line, *found))
+    entry.not_covered += (f"line {op.span.line} {op.call}: the steps between blocks" for op in wide)
+    for call in (site.calls[0] for site in sites if not has_claim(site.calls[0])):
+        entry.not_covered.append(f"line {call.span.line} {spelling(call)}: its lane is not a constant")
+    calls = [call for site in claimed for call in site.calls if isinstance(call, Collective)]
+    return list(_assumptions(calls, fast_math)) if claimed else []
+
+
+def _crosses_blocks(call: Collective, kernel: Kernel) -> bool:
+    return call.scope is Scope.GRID or (call.scope is Scope.CLUSTER and kernel.cluster > 1)
 
 
 def _assumptions(calls: Sequence[Collective], fast_math: bool) -> Iterator[str]:
@@ -60,32 +66,30 @@ def _assumptions(calls: Sequence[Collective], fast_math: bool) -> Iterator[str]:
         yield f"`{monoid.name}` is associative and has the identity given; `reducegen check` tests both"
 
 
-def _note_gaps(entry: KernelReport, kernel: Kernel, sites: Sequence[Site]) -> None:
-    for op in walk(kernel.body):
-        if isinstance(op, Collective) and (
-            op.scope is Scope.GRID or (op.scope is Scope.CLUSTER and kernel.cluster > 1)
-        ):
-            entry.not_covered.append(f"line {op.span.line} {op.call}: the steps between blocks")
-    for call in (site.calls[0] for site in sites if not has_claim(site.calls[0])):
-        entry.not_covered.append(f"line {call.span.line} {spelling(call)}: its lane is not a constant")
-
-
 def _findings(
-    module: PtxModule, function: Function, kernel: Kernel, sites: Sequence[Site], fast_math: bool
-) -> list[list[Finding]]:
+    module: PtxModule, kernel: Kernel, sites: Sequence[Site], fast_math: bool, tell: Tell
+) -> Iterator[tuple[Site, list[Finding]]]:
     if not sites:
-        return []
+        return
     try:
-        block = next((directive.values for directive in function.directives if directive.name == "reqntid"), None)
-        body = MarkedBody(function)
-        if not body.marks:
-            raise UnmodelledError("the PTX has no site marks")
-        if block is not None and (*block, 1, 1)[:3] != kernel.block:
-            raise UnmodelledError(f"the PTX is for blocks of {math.prod(block)} threads, not for the source's")
-        context = Context(body, Registers(module, function, kernel.block, fast_math))
+        context = _context(module, kernel, fast_math)
     except UnmodelledError as error:
-        return [[Finding(Verdict.UNKNOWN, str(error))] * len(site.calls) for site in sites]
-    return [_prove_site(context, site) for site in sites]
+        yield from ((site, [Finding(Verdict.UNKNOWN, str(error))] * len(site.calls)) for site in sites)
+        return
+    for done, site in enumerate(sites):
+        tell(f"proving {kernel.name}, line {site.calls[0].span.line}", done / len(sites))
+        yield site, _prove_site(context, site)
+
+
+def _context(module: PtxModule, kernel: Kernel, fast_math: bool) -> Context:
+    function = next(function for function in module.functions if function.is_kernel and function.name == kernel.name)
+    block = next((directive.values for directive in function.directives if directive.name == "reqntid"), None)
+    body = MarkedBody(function)
+    if not body.marks:
+        raise UnmodelledError("the PTX has no site marks")
+    if block is not None and (*block, 1, 1)[:3] != kernel.block:
+        raise UnmodelledError(f"the PTX is for blocks of {' x '.join(map(str, block))} threads, and the source is not")
+    return Context(body, Registers(module, function, kernel.block, fast_math))
 
 
 def _prove_site(context: Context, site: Site) -> list[Finding]:

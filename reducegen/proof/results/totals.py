@@ -160,7 +160,7 @@ class Totals:
                 fact = self.facts.piece(inner)
                 if fact is None or inner is term or (fact.threads == threads and not cuts_whole):
                     return False
-                # Where LLVM has regrouped a combiner, a total that the defined order never makes would hide those it does.
+                # LLVM may regroup a combiner. A total that the defined order never makes would hide those that it does.
                 return self.claim.is_order_free or bool(fact.threads & ~threads) or is_subtree(fact.threads, threads)
 
             outline = self.facts.outline(term, is_cut, most_pieces * (16 + self.claim.size))
