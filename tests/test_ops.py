@@ -122,9 +122,13 @@ def test_softmax_of_masked_huge_and_invalid_rows(device, cols):
     np.testing.assert_allclose(actual.astype("f8"), softmax(x.astype("f8")), TOLERANCES["bf16"])
 
 
-def test_layer_norm_keeps_a_small_variance_beside_a_large_mean(device):
-    x = normal((4, 1000), "f32") + 1000
-    np.testing.assert_allclose(ops.layer_norm(x, device=device), layer_norm(x.astype("f8")), atol=1e-3)
+@pytest.mark.parametrize("cols", [1000, 20_001])
+def test_layer_norm_keeps_a_small_variance_beside_a_large_mean_or_an_odd_start(device, cols):
+    x = normal((4, cols), "f32")
+    x[0], x[1, :16], x[2] = x[0] + 1000, 30, 0.1
+    actual, expected = ops.layer_norm(x, device=device), layer_norm(x.astype("f8"))
+    np.testing.assert_allclose(actual[0], expected[0], atol=1e-3)
+    np.testing.assert_allclose(actual[1:], expected[1:], 1e-6, 1e-5)
 
 
 def test_a_rows_bits_do_not_depend_on_its_batch_or_layout(device):

@@ -6,51 +6,24 @@ Afterwards no integer division is by zero or overflows, and every shift count is
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
-from reducegen.ir.builder import Builder
-from reducegen.ir.ops import (
-    FALSE,
-    Aligned,
-    Array,
-    Atomic,
-    Compute,
-    Const,
-    Kernel,
-    Load,
-    Op,
-    Opcode,
-    Operand,
-    Region,
-    Store,
-)
-from reducegen.ir.rewrite import Rewriter
-from reducegen.ir.types import I64, unsigned
+from reducegen.backends.assumed import Assuming
+from reducegen.ir.ops import FALSE, Compute, Kernel, Op, Opcode, Operand
+from reducegen.ir.types import unsigned
 
 
 def guard_edge_cases(kernel: Kernel) -> Kernel:
     """The kernel, with its prologue as the start of its body."""
-    guards = _Guards(Builder(kernel.span))
-    fixed = dict(kernel.assumptions.fixed)
-    guards.replacements = {d.value: Const(I64, fixed[d.name]) for d in kernel.dimensions if d.name in fixed}
-    guards.inline(kernel.prologue)
-    guards.arrays = {array: replace(array, shape=tuple(guards.read(array.shape))) for array in kernel.arrays}
-    guards.inline(kernel.body)
-    parameters = tuple(guards.arrays[p] if isinstance(p, Array) else p for p in kernel.parameters)
-    return replace(kernel, parameters=parameters, prologue=Region(()), body=guards.builder.region())
+    return _Guards(kernel).rewritten()
 
 
-class _Guards(Rewriter):
-    arrays: dict[Array, Array]
-
+class _Guards(Assuming):
     def rewrite(self, op: Op, operands: list[Operand]) -> Sequence[Operand]:
         if isinstance(op, Compute) and op.results[0].type.is_integer:
             if op.opcode in (Opcode.SHL, Opcode.SHR):
                 return [self._shift(op.opcode, *operands)]
             if op.opcode in (Opcode.DIV, Opcode.REM):
                 return [self._divide(op.opcode, *operands)]
-        if isinstance(op, Load | Store | Aligned | Atomic) and op.array in self.arrays:
-            op = replace(op, array=self.arrays[op.array])
         return super().rewrite(op, operands)
 
     def _shift(self, opcode: Opcode, value: Operand, count: Operand) -> Operand:

@@ -78,7 +78,7 @@ class KernelEmitter(ABC):
                 self.values[parameter.value] = self._from_memory(
                     Typed(_stored_type(parameter.value.type), name), parameter.value.type
                 )
-        parameters += self._apply_assumptions()
+        parameters += self._stride_parameters()
         for position, array in enumerate(kernel.shared):
             self.pointers[array] = Typed(_SHARED, f"@{kernel.name}$shared{position}")
             size = math.prod(size.bits for size in array.shape if isinstance(size, Const)) * array.element.bytes
@@ -89,16 +89,9 @@ class KernelEmitter(ABC):
             [*shared, f"{head} convergent nounwind {self.attributes()} {{", *self.w.lines, "  ret void", "}", ""]
         )
 
-    def _apply_assumptions(self) -> list[str]:
-        """Tells LLVM which low bits of the dimensions are zero, and gives the parameters that carry strides."""
-        assumptions, multiples = self.kernel.assumptions, dict(self.kernel.assumptions.multiples)
-        for dimension in self.kernel.dimensions:
-            if dimension.name in multiples:
-                self.values[dimension.value] = self.w.binary(
-                    "and", self.values[dimension.value], 2**63 - multiples[dimension.name]
-                )
+    def _stride_parameters(self) -> list[str]:
         for array in self.kernel.arrays:
-            if array.name in assumptions.strided:
+            if array.name in self.kernel.assumptions.strided:
                 self.strides[array] = [Typed("i64", f"%stride.{array.name}.{axis}") for axis in range(len(array.shape))]
         return [str(stride) for strides in self.strides.values() for stride in strides]
 

@@ -411,7 +411,7 @@ class Assumptions:
     strided: tuple[str, ...] = ()  # each adds a parameter for each axis, after the dimensions: its stride in elements
     aligned: tuple[str, ...] = ()  # to 16 bytes
     fixed: tuple[tuple[str, int], ...] = ()
-    multiples: tuple[tuple[str, int], ...] = ()  # of a power of two
+    masks: tuple[tuple[str, int], ...] = ()  # the bits that a size may have
 
 
 @dataclass(frozen=True, slots=True, eq=False)

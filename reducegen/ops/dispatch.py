@@ -18,7 +18,6 @@ from reducegen.ops import shapes
 from reducegen.runtime.call import KernelFunction, Shapes, run_reshaped
 from reducegen.runtime.params import scalar_named
 from reducegen.runtime.shortcuts import Shortcuts
-from reducegen.targets import Feature
 
 # In the order of the constants in the .rk files.
 _REDUCTIONS = ("sum", "min", "max", "argmin", "argmax")
@@ -92,11 +91,6 @@ def _function(unit: Unit, kernel: str, **params: Any) -> KernelFunction:
     return unit.function(kernel, params)
 
 
-def _team_limits(unit: Unit) -> tuple[int, bool]:
-    target = unit.options.target
-    return target.subgroup_size, Feature.CLUSTERS in target.features
-
-
 @lru_cache(4096)
 def _reduction(name: str, element: Scalar, shape: Shape, axis: int | None, keepdims: bool, place: Place) -> _Plan:
     shape, unit = tuple(shape), _unit("reductions", place)
@@ -110,11 +104,8 @@ def _reduction(name: str, element: Scalar, shape: Shape, axis: int | None, keepd
     if axis is None:
         kernel, taken, constants = "whole", (1, length), shapes.whole_reduction(element, length)
     elif inner == 1:
-        kernel, taken, constants = (
-            "along_rows",
-            (outer, length),
-            shapes.row_reduction(element, length, *_team_limits(unit)),
-        )
+        kernel, taken = "along_rows", (outer, length)
+        constants = shapes.row_reduction(element, length, unit.options.target, name.startswith("arg"))
     else:
         kernel, taken, constants = "down_columns", (outer, length, inner), shapes.column_reduction(length, inner)
     numbers = {"blocks": constants.pop("blocks")} if "blocks" in constants else {}
@@ -142,13 +133,15 @@ def _normalisation(
                 f"argument `{argument}` has shape {tuple(actual)}, but the last axis of `x` needs {shape[-1:]}"
             )
     rows, cols, names = math.prod(shape[:-1]), shape[-1], [argument for argument, _, _ in given]
-    constants = shapes.row_in_registers(element, max(cols, 1), *_team_limits(unit))
+    kernel, spread = (
+        ("short_rows", shapes.short_row) if cols <= shapes.LONGEST_SHORT_ROW else ("long_rows", shapes.long_row)
+    )
     function = _function(
         unit,
-        "short_rows" if constants else "long_rows",
+        kernel,
         OP=_NORMALISATIONS.index(name),
         WEIGHT="weight" in names,
         BIAS="bias" in names,
-        **(constants or shapes.row_in_passes(element, cols)),
+        **spread(element, cols, unit.options.target),
     )
     return _Plan(function, {}, {"x": (rows, cols), "y": shape})

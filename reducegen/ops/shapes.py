@@ -1,17 +1,67 @@
-"""How a row is spread over threads. It depends on the row alone, so a row's bits do not depend on its batch."""
+"""How a row is spread over threads. It depends on the row alone, so a row's bits do not depend on its batch.
+
+The sizes are the fastest that were found on an H200.
+"""
 
 from __future__ import annotations
 
 import math
 
 from reducegen.ir.types import Scalar
+from reducegen.targets import Feature, Target
 
 Constants = dict[str, int]
 
+LONGEST_SHORT_ROW = 8192
 _RUN_BYTES = 16
-_LEAST_THREADS = 128  # of a block whose teams are parts of subgroups
+_KEPT_BYTES = 32 * 1024  # of a row, in one block's shared memory
 _MOST_BLOCKS = 8  # of a cluster
 _MOST_GRID_BLOCKS = 1024  # not the GPU's own count, so that every GPU adds in the same order
+
+
+def short_row(element: Scalar, cols: int, target: Target) -> Constants:
+    """A team that holds the row in its registers."""
+    run, each = _run_length(element, cols), 32 if cols > 512 else 32 // element.bytes
+    size = _power_of_two_from(-(-cols // each))
+    threads = 64 if size <= target.subgroup_size else size
+    return {"VEC": run, "LOADS": max(1, -(-cols // (run * size))), "TEAM": size, "THREADS": threads}
+
+
+def long_row(element: Scalar, cols: int, target: Target) -> Constants:
+    """A cluster that keeps the row in its shared memory, if there is one that can."""
+    run, blocks = _run_length(element, cols), -(-cols * element.bytes // _KEPT_BYTES)
+    if blocks > _most_blocks(target):
+        threads = 1024 if _most_blocks(target) == 1 else 512
+        return {"VEC": run, "LOADS": 16 // run, "KEPT": 0, "THREADS": threads, "BLOCKS": _most_blocks(target)}
+    runs = -(-cols // (run * 256 * blocks))
+    rounds = -(-runs * run * element.bytes // 64)
+    kept = rounds if target.shared_bytes > _KEPT_BYTES else 0
+    return {"VEC": run, "LOADS": -(-runs // rounds), "KEPT": kept, "THREADS": 256, "BLOCKS": blocks}
+
+
+def row_reduction(element: Scalar, cols: int, target: Target, finds_position: bool) -> Constants:
+    run, each = _run_length(element, cols), min(32, (64 if finds_position or cols > 512 else 32) // element.bytes)
+    size = min(_power_of_two_from(-(-cols // each)), 256 if finds_position else 512)
+    blocks = _most_blocks(target) if cols >= 1 << 19 else 1
+    loads = max(1, min(each // run, -(-cols // (run * size))))
+    threads = 128 if size <= target.subgroup_size else size
+    return {"VEC": run, "LOADS": loads, "TEAM": size * blocks, "THREADS": threads, "BLOCKS": blocks}
+
+
+def whole_reduction(element: Scalar, count: int) -> Constants:
+    run, size = _RUN_BYTES // element.bytes, count * element.bytes
+    loads, threads = (4, 128) if size <= 1 << 20 else (4, 256) if size <= 1 << 24 else (2, 512)
+    blocks = min(max(-(-count // (run * loads * threads)), 1), _MOST_GRID_BLOCKS)
+    return {"VEC": run, "LOADS": loads, "THREADS": threads, "blocks": blocks}
+
+
+def column_reduction(length: int, inner: int) -> Constants:
+    width = min(_power_of_two_from(inner), 32)
+    return {"WIDTH": width, "DEPTH": min(_power_of_two_from(length // 16), 1024 // width)}
+
+
+def _most_blocks(target: Target) -> int:
+    return _MOST_BLOCKS if Feature.CLUSTERS in target.features else 1
 
 
 def _power_of_two_from(number: int) -> int:
@@ -21,42 +71,3 @@ def _power_of_two_from(number: int) -> int:
 def _run_length(element: Scalar, cols: int) -> int:
     """The longest run that every row of a contiguous array can start with."""
     return math.gcd(_RUN_BYTES // element.bytes, cols)
-
-
-def team(run: int, loads: int, size: int, blocks: int, subgroup_size: int) -> Constants:
-    threads = _LEAST_THREADS if size <= subgroup_size else size // blocks
-    return {"VEC": run, "LOADS": loads, "TEAM": size, "THREADS": threads, "BLOCKS": blocks}
-
-
-def row_in_registers(element: Scalar, cols: int, subgroup_size: int, has_clusters: bool) -> Constants | None:
-    """A team that holds a whole row; None if the row is too long."""
-    run = _run_length(element, cols)
-    each = 16 if cols <= 1024 else 32 if cols <= 8192 else 64
-    size = _power_of_two_from(-(-cols // each))
-    blocks = min(max(size // 256, 1), _MOST_BLOCKS) if has_clusters and size > 512 else 1
-    return team(run, -(-cols // (run * size)), size, blocks, subgroup_size) if size // blocks <= 512 else None
-
-
-def row_in_passes(element: Scalar, cols: int) -> Constants:
-    run = _run_length(element, cols)
-    return {"VEC": run, "LOADS": 16 // run, "TEAM": 1024}
-
-
-def row_reduction(element: Scalar, cols: int, subgroup_size: int, has_clusters: bool) -> Constants:
-    run = _run_length(element, cols)
-    each = min(32, 64 // element.bytes)
-    size = min(_power_of_two_from(-(-cols // each)), 256)
-    blocks = _MOST_BLOCKS if has_clusters and cols >= 1 << 19 else 1
-    loads = max(1, min(each // run, -(-cols // (run * size))))
-    return team(run, loads, size * blocks, blocks, subgroup_size)
-
-
-def whole_reduction(element: Scalar, count: int) -> Constants:
-    run, loads, threads = _RUN_BYTES // element.bytes, 4, 256
-    blocks = min(max(-(-count // (run * loads * threads)), 1), _MOST_GRID_BLOCKS)
-    return {"VEC": run, "LOADS": loads, "THREADS": threads, "blocks": blocks}
-
-
-def column_reduction(length: int, inner: int) -> Constants:
-    width = min(_power_of_two_from(inner), 32)
-    return {"WIDTH": width, "DEPTH": min(_power_of_two_from(length // 16), 1024 // width)}

@@ -42,12 +42,14 @@ class Function:
         self._address = ctypes.addressof(self._pointers) if parameters else 0
 
     def launch(self, grid: tuple[int, int, int], words: Sequence[int], stream: int = 0) -> None:
+        (x, y, z), (width, height, depth) = grid, self.block
+        arguments = self.handle, x, y, z, width, height, depth, 0, stream, self._address, 0
         with self._lock:
             self._pack(self._slots, 0, *words)
-            (status,) = self._launch(self.handle, *grid, *self.block, 0, stream, self._address, 0)
+            (status,) = self._launch(*arguments)
             if status and status.name in ("CUDA_ERROR_INVALID_CONTEXT", "CUDA_ERROR_INVALID_HANDLE"):
                 with self.gpu.current():  # it nearly always is already, and asking would slow every launch
-                    (status,) = self._launch(self.handle, *grid, *self.block, 0, stream, self._address, 0)
+                    (status,) = self._launch(*arguments)
         if status:
             raise driver.failure("cuLaunchKernel", status)
 

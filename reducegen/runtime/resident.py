@@ -100,20 +100,22 @@ class PreparedCall:
 
 
 def assumptions_for(kernel: Kernel, launch: Launch, views: Mapping[str, View]) -> Assumptions:
-    """Strides where an array needs them; and where it is read in runs, what lets the checks on them fold away."""
+    """Strides where an array needs them, and what lets the checks on runs fold away and sizes fit in 32 bits."""
     strided = tuple(
         array.name for array in kernel.arrays if array.name in views and not views[array.name].is_contiguous
     )
     in_runs = {op.array for op in walk(kernel.body) if isinstance(op, Aligned)}
     arrays = [array for array in kernel.arrays if array in in_runs]
     aligned = tuple(a.name for a in arrays if a.name not in views or views[a.name].address % ALIGNMENT == 0)
-    sizes = {
-        d.name: launch.values[d.value].bits for d in kernel.dimensions if any(d.value is a.shape[-1] for a in arrays)
-    }
-    # Only powers of two are fixed, so that there are few versions however the sizes vary.
-    fixed = tuple((name, size) for name, size in sizes.items() if size.bit_count() == 1)
-    multiples = tuple((name, math.gcd(size, ALIGNMENT)) for name, size in sizes.items() if size.bit_count() != 1)
-    return Assumptions(strided, aligned, fixed, multiples)
+    fixed, masks = [], []
+    for dimension in kernel.dimensions:
+        size, has_runs = launch.values[dimension.value].bits, any(dimension.value is a.shape[-1] for a in arrays)
+        if has_runs and size.bit_count() == 1:  # only powers of two, so that there are few versions however sizes vary
+            fixed.append((dimension.name, size))
+        else:
+            limit, multiple = 2**31 if size < 2**31 else 2**63, math.gcd(size, ALIGNMENT) if has_runs else 1
+            masks.append((dimension.name, limit - multiple))
+    return Assumptions(strided, aligned, tuple(fixed), tuple(masks))
 
 
 def _check_layout(array: Array, view: View) -> None:

@@ -50,7 +50,8 @@ class Shortcuts:
             if kind in self._tensor_types:
                 try:
                     addresses.append(address := value.data_ptr())
-                    key += value.dtype, value.shape, value.stride(), value.device, value.is_neg(), address % ALIGNMENT
+                    place = value.is_cuda and not value.is_neg() and value.get_device() + 1
+                    key += value.dtype, value.shape, value.is_contiguous() or value.stride(), place, address % ALIGNMENT
                 except RuntimeError:  # a sparse or nested tensor; the long way words the error
                     return None
             elif kind in _PLAIN:
