@@ -83,6 +83,11 @@ class Unit:
             name for name, signature in self.signatures.items() if not self.params.keys() >= set(signature.required)
         ]
 
+    @property
+    def compiled(self) -> list[Compiled]:
+        """Each version of each kernel so far."""
+        return list(self._compiled.values())
+
     def specialise(self, name: str, bindings: Mapping[str, Binding]) -> Compiled:
         # By repr, which tells 1 from True and 0.0 from -0.0.
         key = name, repr([bindings.get(generic) for generic in self.signatures[name].generics])

@@ -1,6 +1,7 @@
 """Rewrites the scalar operations whose edge cases the hardware or LLVM leave undefined.
 
 Afterwards no integer division is by zero or overflows, and every shift count is below the width.
+`print` is dropped.
 """
 
 from __future__ import annotations
@@ -8,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from reducegen.backends.assumed import Assuming
-from reducegen.ir.ops import FALSE, Compute, Kernel, Op, Opcode, Operand
+from reducegen.ir.ops import FALSE, Compute, Kernel, Op, Opcode, Operand, Print
 from reducegen.ir.types import unsigned
 
 
@@ -19,6 +20,8 @@ def guard_edge_cases(kernel: Kernel) -> Kernel:
 
 class _Guards(Assuming):
     def rewrite(self, op: Op, operands: list[Operand]) -> Sequence[Operand]:
+        if isinstance(op, Print):
+            return []
         if isinstance(op, Compute) and op.results[0].type.is_integer:
             if op.opcode in (Opcode.SHL, Opcode.SHR):
                 return [self._shift(op.opcode, *operands)]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import signal
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -53,7 +54,11 @@ def with_shared_options(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command, assigned=("__doc__",))
     def expanded(**given: Any) -> None:
-        command(Shared(**{name: given.pop(name) for name in shared}), **given)
+        try:
+            command(Shared(**{name: given.pop(name) for name in shared}), **given)
+        except KeyboardInterrupt as interrupt:  # the CPU executor notes the loops that it was in
+            note("\n".join(["reducegen: interrupted", *getattr(interrupt, "__notes__", ())]))
+            raise typer.Exit(128 + signal.SIGINT) from None
 
     expanded.__dict__["__signature__"] = inspect.Signature([*own, *shared.values()])
     expanded.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *shared.values())}

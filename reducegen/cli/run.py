@@ -1,5 +1,8 @@
 from __future__ import annotations
 
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Annotated
 
 import typer
@@ -7,6 +10,8 @@ import typer
 from reducegen.cli.options import File, KernelName, Shared, assignments, note, with_shared_options
 from reducegen.cli.output import write_files
 from reducegen.errors import LaunchError
+from reducegen.ir.ops import Print, walk
+from reducegen.runtime.devices import Simulator
 
 Pairs = Annotated[list[str] | None, typer.Argument(metavar="[NAME=VALUE]...", help="x=in.npy eps=1e-5 y=out.npy")]
 
@@ -27,11 +32,25 @@ def command(shared: Shared, file: File, arguments: Pairs = None, kernel: KernelN
     given = read_arguments(signature, pairs)
     if len({path.resolve() for path in given.destinations.values()}) < len(given.destinations):
         raise LaunchError("two outputs name the same file, so one would be lost")
-    returned = unit.function(name)(**given.arrays, **given.numbers)
+    on_gpu = not isinstance(unit.device, Simulator)
+    with _ended_by_interrupt() if on_gpu else nullcontext():
+        returned = unit.function(name)(**given.arrays, **given.numbers)
     names = [parameter.name for parameter in signature.parameters if parameter.access == "out"]
     outputs = dict(zip(names, returned if len(names) > 1 else [returned], strict=False))
     write_files({path: as_npy((given.arrays | outputs)[array]) for array, path in given.destinations.items()})
     note(f"ran {name} for {unit.options.target.name} on {unit.device.description}")
+    if on_gpu and any(isinstance(op, Print) for compiled in unit.compiled for op in walk(compiled.written.body)):
+        note("note: `print` shows nothing on this device; use `--device cpu`")
     for array, data in outputs.items():
         if array not in given.destinations:
             print(f"{array} = {data}")
+
+
+@contextmanager
+def _ended_by_interrupt() -> Iterator[None]:
+    """Python cannot raise `KeyboardInterrupt` while a driver waits for a kernel, so Ctrl-C ends the process."""
+    handler = signal.signal(signal.SIGINT, signal.SIG_DFL)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)

@@ -131,7 +131,7 @@ def _user_monoid(call: Call, type: Type, combiner: Located, identity: Located) -
         combined = Located(call.host.apply(combiner, pair, combiner.span), combiner.span)
         combine = without_dead_code(b.region(flatten(coerce(b, combined, type)), parameters))
     if not is_arithmetic(combine, loops=True):
-        hint = "it cannot use memory, thread ids or collectives"
+        hint = "it cannot use memory, thread ids, collectives or `print`"
         raise CompileError("a combiner must compute from its two arguments alone", combiner.span, hint=hint)
     span = combiner.span
     name = span.source.text.split("\n")[span.line - 1][span.column - 1 :][: span.length]

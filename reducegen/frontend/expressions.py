@@ -28,11 +28,14 @@ from reducegen.frontend.items import (
     flatten,
 )
 from reducegen.frontend.names import AXES, GLOBALS, MEMBERS, unknown_name
+from reducegen.frontend.printing import emit_print
 from reducegen.grammar import tree
 from reducegen.ir.builder import Builder
 from reducegen.ir.ops import FALSE, TRUE, Array, Const, Operand, Strategy
 from reducegen.ir.types import BOOL, I32, I64, Scalar
 from reducegen.targets import Target
+
+_USAGES = {"range": "`range` belongs in a `for` loop", "print": 'it takes labels and values: `print("sum", total)`'}
 
 
 class Expressions(ABC):
@@ -130,6 +133,8 @@ class Expressions(ABC):
                 return self._member(node)
             case tree.Index():
                 return self._index(node)
+            case tree.Text():
+                raise CompileError("only `print` takes quoted text", node.span)
         return self._call(node)
 
     def _conditional(self, node: tree.Conditional) -> Item:
@@ -195,6 +200,10 @@ class Expressions(ABC):
     def _call(self, node: tree.Call) -> Item:
         callee = self.value(node.callee)
         name = callee.item.name if isinstance(callee.item, Builtin | Scalar) else ""
+        if name == "print" and not (node.keywords or node.generics):
+            return emit_print(
+                self.builder, [a.text if isinstance(a, tree.Text) else self.value(a) for a in node.arguments], node.span
+            )
         target = self._atomic_target(node) if name in memory.ATOMICS else None
         positional = [
             Located((), a.span) if target and not at else self.value(a) for at, a in enumerate(node.arguments)
@@ -236,8 +245,7 @@ class Expressions(ABC):
                 return conversion(call, item)
             case Builtin() if handler := INTRINSICS.get(item.name) or COLLECTIVES.get(item.name):
                 return handler(call)
-        hint = "`range` belongs in a `for` loop" if call.name == "range" else None
-        raise CompileError(f"cannot call {describe(item)}", callee.span, hint=hint)
+        raise CompileError(f"cannot call {describe(item)}", callee.span, hint=_USAGES.get(call.name))
 
 
 def _strategy(node: tree.Expression) -> Strategy:

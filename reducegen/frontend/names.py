@@ -22,7 +22,8 @@ GLOBALS: dict[str, Item] = {
     **SCALARS,
     "inf": Literal(math.inf),
     "nan": Literal(math.nan),
-    **{name: Builtin(name) for name in (*INTRINSICS, *ATOMICS, "range", *(member.split(".")[0] for member in MEMBERS))},
+    **{name: Builtin(name) for name in (*INTRINSICS, *ATOMICS, "range", "print")},
+    **{name: Builtin(name) for name in (member.split(".")[0] for member in MEMBERS)},
 }
 
 _CUDA_HABITS = {

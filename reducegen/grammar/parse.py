@@ -221,6 +221,9 @@ class _TreeBuilder(Transformer_NonRecursive[Token, Any]):
     def name(self, meta: Meta, children: list[Any]) -> tree.Name:
         return self._name(children[0])
 
+    def text(self, meta: Meta, children: list[Any]) -> tree.Text:
+        return tree.Text(self._span(meta), children[0][1:-1])
+
     def boolean(self, meta: Meta, children: list[Any]) -> tree.Number:
         return tree.Number(self._span(meta), children[0] == "true")
 

@@ -24,6 +24,13 @@ class Number(Node):
 
 
 @dataclass(frozen=True, slots=True, eq=False)
+class Text(Node):
+    """A quoted label, which only `print` takes."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True, eq=False)
 class Operation(Node):
     """A unary or a binary operator."""
 
@@ -74,7 +81,7 @@ class Call(Node):
     keywords: tuple[tuple[Name, Expression], ...]
 
 
-Expression = Name | Number | Operation | Conditional | Tuple | Listing | Member | Index | Call
+Expression = Name | Number | Text | Operation | Conditional | Tuple | Listing | Member | Index | Call
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -53,6 +53,7 @@ class Array:
     shape: tuple[Operand, ...]
     access: Literal["in", "out", "inout", "shared", "workspace"]
     span: Span
+    is_scratch: bool = False  # a shared array that a recipe adds
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -272,6 +273,15 @@ class Vote(_Operation):
 class Barrier(_Operation):
     """Waits for the block, and orders its accesses to shared and global memory."""
 
+    for_scratch: bool = False  # a recipe's own, on which the source may not count
+
+
+@dataclass(frozen=True, slots=True, eq=False, kw_only=True)
+class Print(_Operation):
+    """A line from each thread, on the CPU executor. Back ends drop it."""
+
+    texts: tuple[str, ...]  # before each operand, and after the last
+
 
 # Primitives: only the passes make these.
 
@@ -382,6 +392,7 @@ Op = (
     | Exchange
     | Vote
     | Barrier
+    | Print
     | Shuffle
     | RowMove
     | NativeReduce

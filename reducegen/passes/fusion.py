@@ -22,6 +22,7 @@ from reducegen.ir.ops import (
     Loop,
     Op,
     Operand,
+    Print,
     Region,
     Store,
     Strategy,
@@ -69,7 +70,7 @@ def _by_stage(ops: list[Op]) -> list[Op]:
     last_write = last_access = 0
     for op in ops:
         parts = list(walk(Region((op,))))
-        writes = any(isinstance(part, Store | Atomic) for part in parts)
+        writes = any(isinstance(part, Store | Atomic | Print) for part in parts)
         reads = any(isinstance(part, Load) and part.array.access != "in" for part in parts)
         after_memory = last_access if writes else last_write if reads else 0
         stage = stages[op] = max([after_memory, *(ready.get(operand, 0) for operand in uses(op))])

@@ -91,7 +91,7 @@ class _Emitter(Lanes):
         So when a buffer is written again, a barrier that followed its readers has been passed.
         """
         size = Const(I64, words * (2 if self.loop_depth else 1))
-        self.arrays.append(Array(f"scratch{len(self.arrays)}", U32, (size,), "shared", self.b.span))
+        self.arrays.append(Array(f"scratch{len(self.arrays)}", U32, (size,), "shared", self.b.span, is_scratch=True))
         return self.arrays[-1], self.b.mul(self.b.variables[self.turn], words) if self.loop_depth else Const(I32, 0)
 
 

@@ -87,7 +87,9 @@ class _Expansion(Rewriter):
         return b.add(b.mul(b.add(b.mul(z, sizes[1]), y), sizes[0]), x)
 
     def _shared(self, name: str, type: Scalar, size: int) -> Array:
-        array = Array(f"{name}{len(self.kernel.shared)}", type, (Const(I64, size),), "shared", self.builder.span)
+        array = Array(
+            f"{name}{len(self.kernel.shared)}", type, (Const(I64, size),), "shared", self.builder.span, is_scratch=True
+        )
         self.kernel = replace(self.kernel, shared=(*self.kernel.shared, array))
         return array
 
@@ -143,7 +145,7 @@ class _Expansion(Rewriter):
             b.store(verdict, [zero], [b.eq(b.convert(ticket, I64), b.sub(blocks, 1))])
 
         b.branch(b.eq(rank, 0), draw_ticket)
-        b.emit(Barrier(span=op.span))
+        b.emit(Barrier(for_scratch=True, span=op.span))
         b.emit(Exit(operands=(b.not_(b.load(verdict, [zero])[0]),), span=op.span))
         share = b.compute(Opcode.DIV, b.add(blocks, self.kernel.threads - 1), self.kernel.threads)
         start = b.mul(rank, share)

@@ -1,4 +1,4 @@
-"""Walks a kernel's regions for many blocks at once. All their threads move in step, so a barrier has nothing to do."""
+"""Walks a kernel's regions for many blocks at once. All their threads move in step."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from reducegen.errors import LaunchError
 from reducegen.ir.ops import (
     Aligned,
     Array,
@@ -31,6 +32,7 @@ from reducegen.ir.ops import (
     Op,
     Opcode,
     Operand,
+    Print,
     Publish,
     Region,
     RowMove,
@@ -43,11 +45,14 @@ from reducegen.ir.ops import (
 from reducegen.ir.types import BOOL
 from reducegen.sim import definitions, primitives, rows, scalars
 from reducegen.sim.memory import Access, Memory
+from reducegen.sim.printing import print_lines
+from reducegen.sim.races import RaceDetector
 from reducegen.sim.scalars import Data
 from reducegen.sim.threads import Fault, Gap, Grid, Held, Threads, choose, merge_gaps
 
 _THREADS_AT_ONCE = 1 << 16  # enough to hide Python's cost, and few enough to stay in the cache
 _SHARED_BYTES_AT_ONCE = 1 << 24
+_MOST_THREADS = 1 << 32
 
 
 def execute(
@@ -68,10 +73,14 @@ def execute(
     step = min(_THREADS_AT_ONCE // max(kernel.threads, subgroup_size), _SHARED_BYTES_AT_ONCE // max(shared, 1))
     step += -step % kernel.cluster
     block_totals: list[list[Data]] = []  # of a grid reduction, from the blocks that have run so far
+    if blocks * kernel.threads > _MOST_THREADS:
+        message = f"the grid has {blocks * kernel.threads} threads, but the CPU executor runs at most {_MOST_THREADS}"
+        raise LaunchError(message, kernel.span, hint="try the kernel on smaller arrays")
+    races = RaceDetector(kernel, blocks)
     with np.errstate(all="ignore"):
         for first in range(0, blocks, step):
             threads = Threads(kernel, subgroup_size, grid, range(first, min(first + step, blocks)))
-            executor = _Executor(threads, Memory(threads, arrays, writers or {}), most_rounds, block_totals)
+            executor = _Executor(threads, Memory(threads, arrays, writers or {}, races), most_rounds, block_totals)
             executor.values.update((value, Held(scalars.constant(given))) for value, given in arguments.items())
             executor.region(kernel.body, threads.exists)
 
@@ -121,6 +130,9 @@ class _Executor:
             case ClusterGather():
                 words = [threads.specified(word, mask & (threads.rank == 0), op.span) for word in operands[1:]]
                 return [Held(word) for word in primitives.cluster_gather(threads, words)]
+            case Print():
+                print_lines(threads, op, operands, mask)
+                return []
             case Publish():
                 mask = mask & operands[0].data
         given = [threads.specified(operand, mask, op.span) for operand in operands]
@@ -140,8 +152,13 @@ class _Executor:
         if op.scope is not Scope.GRID:
             return definitions.collective(self.threads, op, operands, mask, combine)
         totals, goes_on = definitions.over_grid(self.threads, op, operands, self.block_totals, combine)
-        self.exited = ~goes_on
+        self._exit(~goes_on)
         return totals
+
+    def _exit(self, leaving: Data) -> None:
+        self.exited = self.exited | leaving
+        if (self.threads.exists & ~self.exited).any():
+            self.memory.races.end_grid_reduction()
 
     def _act(self, op: Op, given: list[Data], mask: Data) -> Sequence[Data]:
         threads, memory = self.threads, self.memory
@@ -149,12 +166,12 @@ class _Executor:
             case Coordinate():
                 return [threads.coordinate(op)]
             case Load():
-                return memory.load(Access(op.array, given, mask, op.span), len(op.results))
+                return memory.load(Access(op, given, mask), len(op.results))
             case Aligned():
-                return [memory.is_aligned(Access(op.array, given, mask, op.span), op.count)]
+                return [memory.is_aligned(op.array, given, op.count)]
             case Atomic():
                 rank = len(op.array.shape)
-                return [memory.update(Access(op.array, given[:rank], mask, op.span), op.operator, given[rank:])]
+                return [memory.update(Access(op, given[:rank], mask), op.operator, given[rank:])]
             case NativeReduce():
                 return [primitives.native_reduce(threads, op, given[0])]
             case Vote():
@@ -163,13 +180,15 @@ class _Executor:
                 return primitives.matrix_product(threads, *given)
             case Store():
                 rank = len(op.array.shape)
-                memory.store(Access(op.array, given[:rank], mask, op.span), given[rank:])
+                memory.store(Access(op, given[:rank], mask), given[rank:])
             case Exit():
-                self.exited = self.exited | (given[0] & mask)
+                self._exit(given[0] & mask)
+            case Barrier():
+                memory.races.barrier(op, mask)
             case Publish():
-                memory.store(Access(op.array, given[1:2], mask, op.span), given[2:])
+                memory.store(Access(op, given[1:2], mask), given[2:])
             case _:
-                assert isinstance(op, Barrier | ClusterBarrier | Fence), op
+                assert isinstance(op, ClusterBarrier | Fence), op
         return []
 
     def _compute(self, op: Compute, operands: list[Held], mask: Data) -> Held:
@@ -198,15 +217,20 @@ class _Executor:
 
     def _loop(self, op: Loop, carried: list[Held], mask: Data) -> list[Held]:
         running, rounds = mask, 0
-        while True:
-            again, *following = self.region(op.body, running, carried)
-            if running is not mask:
-                following = [choose(running, new, old) for new, old in zip(following, carried, strict=True)]
-            carried, rounds = following, rounds + 1
-            goes_on = self.threads.specified(again, running, op.span)
-            if (running & ~goes_on).any():
-                running = running & goes_on
-                if not running.any():
-                    return carried
-            if rounds == self.most_rounds:
-                raise Fault(f"{self.threads.first(running)} is still in this loop after {rounds} rounds", op.span)
+        try:
+            while True:
+                again, *following = self.region(op.body, running, carried)
+                if running is not mask:
+                    following = [choose(running, new, old) for new, old in zip(following, carried, strict=True)]
+                carried, rounds = following, rounds + 1
+                goes_on = self.threads.specified(again, running, op.span)
+                if (running & ~goes_on).any():
+                    running = running & goes_on
+                    if not running.any():
+                        return carried
+                if rounds == self.most_rounds:
+                    raise Fault(f"{self.threads.first(running)} is still in this loop after {rounds} rounds", op.span)
+        except KeyboardInterrupt as interrupt:
+            where = f"{self.threads.first(running)} is in round {rounds + 1} of this loop"
+            interrupt.add_note(f"{op.span}: note: {where}\n{op.span.excerpt()}")
+            raise

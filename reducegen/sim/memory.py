@@ -1,4 +1,4 @@
-"""Loads, stores and atomics, with every index checked."""
+"""Loads, stores and atomics, with every index checked and every access shown to the race detector."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from reducegen.errors import Span
-from reducegen.ir.ops import Array, AtomicOperator, Const
-from reducegen.sim.scalars import DTYPES, Data
+from reducegen.ir.ops import Array, Atomic, AtomicOperator, Const, Load, Publish, Store
+from reducegen.sim.races import RaceDetector
+from reducegen.sim.scalars import DTYPES, Data, bits_of
 from reducegen.sim.threads import Fault, Threads
 
 _ATOMIC_UFUNCS = {
@@ -25,15 +25,21 @@ _ATOMIC_UFUNCS = {
 
 @dataclass(frozen=True, slots=True)
 class Access:
-    array: Array
+    op: Load | Store | Publish | Atomic
     indices: Sequence[Data]
     mask: Data
-    span: Span
+
+    @property
+    def array(self) -> Array:
+        return self.op.array
 
 
 class Memory:
-    def __init__(self, threads: Threads, arrays: Mapping[Array, Data], writers: Mapping[Array, Data]) -> None:
-        self.threads, self.writers = threads, writers
+    def __init__(
+        self, threads: Threads, arrays: Mapping[Array, Data], writers: Mapping[Array, Data], races: RaceDetector
+    ) -> None:
+        self.threads, self.writers, self.races = threads, writers, races
+        races.start(threads)
         self.shapes = {array: data.shape for array, data in arrays.items()}
         self.flat = {array: data.reshape(-1) for array, data in arrays.items()}
         for array in threads.kernel.shared:
@@ -42,23 +48,33 @@ class Memory:
 
     def load(self, access: Access, count: int) -> list[Data]:
         offsets = self._offsets(access, count, "reads")
+        if _may_race(access.array):
+            first = self.threads.among(offsets, access.mask)
+            for position in range(count):
+                self.races.access(access.op, self.shapes[access.array], access.mask, first + position)
         return [self.flat[access.array][offsets + position] for position in range(count)]
 
     def store(self, access: Access, values: Sequence[Data]) -> None:
-        offsets = self._offsets(access, len(values), "writes")
-        offsets = self.threads.among(offsets, access.mask)
+        first = self.threads.among(self._offsets(access, len(values), "writes"), access.mask)
+        flat = bits_of(self.flat[access.array])
         for position, value in enumerate(values):
-            self.flat[access.array][offsets + position] = self.threads.among(value, access.mask)
-            self._note_writers(access, offsets + position)
+            offsets, given = first + position, self.threads.among(bits_of(value), access.mask)
+            before, flat[offsets] = flat[offsets], given
+            if _may_race(access.array):
+                stored = before, given, flat[offsets]
+                self.races.access(access.op, self.shapes[access.array], access.mask, offsets, stored)
+            self._note_writers(access, offsets)
 
-    def is_aligned(self, access: Access, count: int) -> Data:
-        aligned: Data = self._unchecked_offsets(access.array, access.indices) % count == 0
+    def is_aligned(self, array: Array, indices: Sequence[Data], count: int) -> Data:
+        aligned: Data = self._unchecked_offsets(array, indices) % count == 0
         return aligned
 
     def update(self, access: Access, operator: AtomicOperator, operands: Sequence[Data]) -> Data:
         """Applies an atomic in thread order, and gives what each thread found."""
         threads, flat = self.threads, self.flat[access.array]
         offsets = threads.among(self._offsets(access, 1, "updates"), access.mask)
+        if _may_race(access.array):
+            self.races.access(access.op, self.shapes[access.array], access.mask, offsets)
         *expected, values = (threads.among(operand, access.mask) for operand in operands)
         order = np.argsort(offsets, kind="stable")
         _, starts, counts = np.unique(offsets[order], return_index=True, return_counts=True)
@@ -102,9 +118,14 @@ class Memory:
                 message = (
                     f"out of bounds: {threads.first(wrong)} {verb} {array.name}[{place}], but its shape is {shape}"
                 )
-                raise Fault(message, access.span)
+                raise Fault(message, access.op.span)
             offsets = np.where(outside, 0, offsets)
         assert count == 1 or not (access.mask & (offsets % count != 0)).any(), "a wide access must be aligned"
         if array.access == "shared":
             offsets = offsets + (threads.block - threads.block[0]) * math.prod(shape)
         return offsets
+
+
+def _may_race(array: Array) -> bool:
+    """Nothing writes an input, and a grid reduction orders its workspace with fences."""
+    return array.access not in ("in", "workspace")

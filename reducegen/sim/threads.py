@@ -49,12 +49,16 @@ def choose(condition: Data, chosen: Held, other: Held) -> Held:
     return Held(np.where(condition, chosen.data, other.data), gap)
 
 
-def describe_thread(kernel: Kernel, subgroup_size: int, grid: Grid, block: int, rank: int) -> str:
+def name_thread(kernel: Kernel, grid: Grid, block: int, rank: int) -> str:
     def place(number: int, sizes: Grid) -> str:
         return str(number) if sizes[1:] == (1, 1) else str(tuple(int(_along(number, sizes, axis)) for axis in range(3)))
 
+    return f"block {place(block, grid)}, thread {place(rank, kernel.block)}"
+
+
+def describe_thread(kernel: Kernel, subgroup_size: int, grid: Grid, block: int, rank: int) -> str:
     warp, lane = divmod(rank, subgroup_size)
-    return f"block {place(block, grid)}, thread {place(rank, kernel.block)} (warp {warp}, lane {lane})"
+    return f"{name_thread(kernel, grid, block, rank)} (warp {warp}, lane {lane})"
 
 
 def _along(number: int | Data, sizes: Grid, axis: int) -> Data:
@@ -88,7 +92,10 @@ class Threads:
 
     def among(self, data: Data, mask: Data) -> Data:
         """The values of the threads in a mask, in order."""
-        selected: Data = np.broadcast_to(data, self.shape)[np.broadcast_to(mask, self.shape)]
+        whole = np.broadcast_to(data, self.shape)
+        if mask is self.exists:  # a slice is several times faster
+            return whole[:, : self.kernel.threads].reshape(-1)
+        selected: Data = whole[np.broadcast_to(mask, self.shape)]
         return selected
 
     def take(self, held: Held, ranks: Data) -> Held:

@@ -96,7 +96,7 @@ def _publish_totals(lanes: Lanes, request: Request, values: Values) -> list[Slot
     for monoid, total in zip(request.monoids, totals, strict=True):
         published.append(Slots(lanes, monoid, lanes.subgroups))
         published[-1].publish(b.eq(lanes.lane(), 0), lanes.subgroup_id(), total)
-    b.emit(Barrier(span=b.span))
+    b.emit(Barrier(for_scratch=True, span=b.span))
     return published
 
 
@@ -110,7 +110,7 @@ def _scan_subgroups(lanes: Lanes, request: Request, values: Values) -> tuple[Val
         first = b.select_each(b.eq(lanes.subgroup_id(), 0), empty_total(monoid), monoid.identity)
         own = [b.convert(value, type) for value, type in zip(values, monoid.types, strict=True)]
         totals = without_own(lanes, monoid, totals, own, lanes.log2_size, first)
-    b.emit(Barrier(span=b.span))
+    b.emit(Barrier(for_scratch=True, span=b.span))
     return totals, slots
 
 

@@ -1,0 +1,36 @@
+"""`print("label", value, ...)`: its arguments, with a space between them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from reducegen.errors import Span
+from reducegen.frontend.coercion import settle
+from reducegen.frontend.items import Item, Located, Registers
+from reducegen.ir.builder import Builder
+from reducegen.ir.ops import Operand, Print
+
+
+def emit_print(b: Builder, arguments: Sequence[str | Located], span: Span) -> Item:
+    texts, operands = [""], []
+    items = [argument if isinstance(argument, str) else settle(b, argument) for argument in arguments]
+    for piece in _joined(items, " "):
+        if isinstance(piece, str):
+            texts[-1] += piece
+        else:
+            operands.append(piece)
+            texts.append("")
+    b.emit(Print(operands=tuple(operands), texts=tuple(texts), span=span))
+    return ()
+
+
+def _joined(items: Sequence[str | Item], separator: str) -> Iterator[str | Operand]:
+    for position, item in enumerate(items):
+        yield separator if position else ""
+        if isinstance(item, tuple):
+            yield from ("(", *_joined(item, ", "), ")")
+        elif isinstance(item, Registers):
+            yield from ("[", *_joined(item.elements, ", "), "]")
+        else:
+            assert isinstance(item, str | Operand)
+            yield item
