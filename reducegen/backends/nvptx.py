@@ -9,6 +9,7 @@ from functools import cached_property
 from reducegen.backends import llvm_driver, nvptx_cluster
 from reducegen.backends.llvm import KernelEmitter
 from reducegen.backends.llvm_text import Typed, i32
+from reducegen.backends.nvptx_atomics import exact_float_add
 from reducegen.ir.ops import (
     Atomic,
     Barrier,
@@ -100,6 +101,8 @@ class NvptxEmitter(KernelEmitter):
         return super().region(region)
 
     def atomic(self, op: Atomic, address: Typed, values: list[Typed]) -> Typed:
+        if op.operator == "add" and op.array.element is F32 and op.array.access != "shared" and not self.fast_math:
+            return exact_float_add(self.w, address, values[0])
         if op not in self.fenced:
             return super().atomic(op, address, values)
         text = f"atom.acq_rel.gpu.global.{op.operator}.{op.array.element} $0, [$1], $2;"
