@@ -42,5 +42,6 @@ def _run(tool: str, *arguments: str) -> str:
         )
     finished = subprocess.run([program, *arguments], capture_output=True, text=True, check=False)
     if finished.returncode:
-        raise CompileError(f"{tool} failed: {finished.stderr.strip()}")
+        hint = "the driver takes the PTX as it is: use `--emit ptx`" if "'gpu-name'" in finished.stderr else None
+        raise CompileError(f"{tool} failed: {finished.stderr.strip()}", hint=hint)
     return finished.stdout
