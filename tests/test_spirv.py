@@ -16,6 +16,9 @@ from support import EXAMPLES, cli, per_thread
 from vendors import emitted, example, tool, validated
 
 
+RECONVERGING = {"OpExtension", "MaximallyReconvergesKHR"}  # newer than Debian's tools: only a driver checks these
+
+
 @pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.rk")), ids=lambda path: path.stem)
 def test_every_example_is_valid(path):
     if re.search(r"\bcluster\(", path.read_text()):
@@ -37,7 +40,7 @@ def test_generated_control_flow_is_valid():
 def test_the_binary_is_what_the_khronos_assembler_makes_of_the_text(arch):
     module = validated(reducegen.compile(every_operation.LANES, arch=arch))
     text = emitted(module, "asm")
-    assert {*names.OPCODES, *names.CAPABILITIES, *names.ENUMERANTS} - set(text.split()) == set()
+    assert {*names.OPCODES, *names.CAPABILITIES, *names.ENUMERANTS} - set(text.split()) == RECONVERGING
     theirs = tool("spirv-as", "--target-env", "spv1.5", "-o", "-", "-", given=text.encode())
     listings = [tool("spirv-dis", "--no-header", "-", given=code) for code in (emitted(module, "spirv"), theirs)]
 

@@ -89,6 +89,23 @@ def test_float_atomics(device, type):
     assert np.sort(seen).tolist() == np.repeat(np.arange(128) / 2, 3).tolist()
 
 
+def test_lanes_meet_again_after_a_branch_that_only_some_subgroups_take(device):
+    source = """kernel k(x: u32[256], y: inout u32[256]) grid(1) block(256) {
+        if subgroup.id % 2 == 1 {
+            var v = x[thread_id.x];
+            while v > 100 { v /= 3; }
+            y[thread_id.x] = subgroup.reduce_all_add(v, strategy=shuffle) + subgroup.reduce_all_max(v);
+        }
+    }"""
+    x = hard_values("u32", 256)
+    device.compile(source).k(x, y := np.zeros(256, "u4"))
+    while (x > 100).any():
+        x = np.where(x > 100, x // 3, x)
+    groups = x.reshape(-1, lanes(device))
+    totals = (groups.sum(axis=1) + groups.max(axis=1)) * (np.arange(len(groups)) % 2)
+    assert y.tolist() == np.repeat(totals, lanes(device)).tolist()
+
+
 def test_a_long_loop_is_right_or_an_error(device):
     source = """kernel k(n: i32, y: out u32[1]) grid(1) block(1) {
         var v: u32 = 1;
@@ -121,6 +138,7 @@ def test_the_commands_take_the_size_from_the_device(device):
         ({"maxComputeWorkGroupInvocations": 32}, "has 64 threads in a block, but .* allows 32"),
         ({"maxComputeWorkGroupCount": [1, 1, 1]}, "x size is 2, but .* allows 1"),
         ({"maxStorageBufferRange": 800}, "`x_in` has 128 elements, but .* allows 100"),
+        ({"maxBufferSize": 2000}, "too little free memory"),
         ({"maxPerStageDescriptorStorageBuffers": 2}, "arrays, but .* allows 1"),
         ({"maxComputeSharedMemorySize": -1}, "bytes of shared memory"),
         ({"subgroupSize": 128, "subgroupSizeControl": 0}, "needs subgroups of .* has 128"),

@@ -11,6 +11,7 @@ def command(as_json: AsJson = False) -> None:
         {
             "name": target.name,
             "subgroup_size": target.subgroup_size,
+            "shared_bytes": target.shared_bytes,
             "ptx_version": target.ptx_version and "{}.{}".format(*target.ptx_version),
             "features": [str(feature) for feature in Feature if feature in target.features],
         }
@@ -20,4 +21,6 @@ def command(as_json: AsJson = False) -> None:
         print_json(rows)
     else:
         cells = [[" ".join(cell) if isinstance(cell, list) else cell or "-" for cell in row.values()] for row in rows]
-        print_table([["target", "lanes", "PTX", "features"], *cells])
+        print_table([["target", "lanes", "shared", "PTX", "features"], *cells])
+        print()
+        print_table([[feature, feature.meaning] for feature in Feature])

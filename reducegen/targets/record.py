@@ -8,15 +8,32 @@ from typing import Literal
 
 
 class Feature(StrEnum):
-    REDUX = auto()  # a whole-subgroup reduction of 32-bit integers in one instruction
-    REDUX_F32 = auto()  # the same for f32 min and max
-    FAST_F64_MMA = auto()  # f64 matrix products, on chips built for f64
-    NAN_MINMAX = auto()  # f32 min and max that pass NaN on, in one instruction
+    REDUX = auto()
+    REDUX_F32 = auto()
+    FAST_F64_MMA = auto()
+    NAN_MINMAX = auto()
     ATOMIC_F64 = auto()
-    SCOPED_FENCE = auto()  # a fence that is cheaper than a sequentially consistent one
+    SCOPED_FENCE = auto()
     CLUSTERS = auto()
-    DPP = auto()  # moves between fixed lanes that cost no more than an operand
-    ROW_BCAST = auto()  # the DPP controls that cross rows of 16 lanes; a target without them has `permlanex16`
+    DPP = auto()
+    ROW_BCAST = auto()
+
+    @property
+    def meaning(self) -> str:
+        return _MEANINGS[self]
+
+
+_MEANINGS = {
+    Feature.REDUX: "a whole-subgroup reduction of 32-bit integers in one instruction",
+    Feature.REDUX_F32: "the same for f32 min and max",
+    Feature.FAST_F64_MMA: "f64 matrix products, on chips built for f64",
+    Feature.NAN_MINMAX: "f32 min and max that pass NaN on, in one instruction",
+    Feature.ATOMIC_F64: "`atomic_add` on f64",
+    Feature.SCOPED_FENCE: "a fence that is cheaper than a sequentially consistent one",
+    Feature.CLUSTERS: "`cluster(n)` with more than one block",
+    Feature.DPP: "moves between fixed lanes that ride on the instruction that uses them",
+    Feature.ROW_BCAST: "DPP moves across rows of 16 lanes; AMD targets without them use `permlanex16`",
+}
 
 
 @dataclass(frozen=True, slots=True)

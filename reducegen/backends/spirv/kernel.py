@@ -46,10 +46,14 @@ _REDUCTIONS = {
 }
 
 
-def to_assembly(kernels: Sequence[Kernel], target: Target, fast_math: bool) -> str:
+def to_assembly(kernels: Sequence[Kernel], target: Target, fast_math: bool, reconverge: bool = False) -> str:
+    """Only with `reconverge`, which needs an extension, must a driver join the lanes again after every branch."""
     module = ModuleWriter()
+    module.extensions += ["SPV_KHR_maximal_reconvergence"] * reconverge
     for kernel in kernels:
-        _KernelEmitter(module, guard_edge_cases(kernel), target, fast_math).entry_point()
+        emitter = _KernelEmitter(module, guard_edge_cases(kernel), target, fast_math)
+        emitter.entry_point()
+        module.modes += [f"OpExecutionMode {emitter.w.name} MaximallyReconvergesKHR"] * reconverge
     return module.text()
 
 

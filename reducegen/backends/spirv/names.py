@@ -8,7 +8,8 @@ def _numbered(table: str) -> dict[str, int]:
 
 
 OPCODES = _numbered("""
-    OpName=5 OpExtInstImport=11 OpExtInst=12 OpMemoryModel=14 OpEntryPoint=15 OpExecutionMode=16 OpCapability=17
+    OpName=5 OpExtension=10
+    OpExtInstImport=11 OpExtInst=12 OpMemoryModel=14 OpEntryPoint=15 OpExecutionMode=16 OpCapability=17
     OpTypeVoid=19 OpTypeBool=20 OpTypeInt=21 OpTypeFloat=22 OpTypeVector=23 OpTypeArray=28 OpTypeRuntimeArray=29
     OpTypeStruct=30 OpTypePointer=32 OpTypeFunction=33 OpConstantTrue=41 OpConstantFalse=42 OpConstant=43
     OpFunction=54 OpFunctionParameter=55 OpFunctionEnd=56 OpFunctionCall=57 OpVariable=59 OpLoad=61 OpStore=62
@@ -40,5 +41,5 @@ ENUMERANTS = _numbered("""
     Block=2 ArrayStride=6 BuiltIn=11 Coherent=23 NonWritable=24 Binding=33 DescriptorSet=34 Offset=35
     NoContraction=42 NumWorkgroups=24 WorkgroupId=26 SubgroupId=40 SubgroupLocalInvocationId=41 Logical=0 GLSL450=1
     GLCompute=5 Reduce=0 Sin=13 Cos=14 Exp2=29 Log2=30 Sqrt=31 InverseSqrt=32
-    FindUMsb=75
+    FindUMsb=75 MaximallyReconvergesKHR=6023
 """)

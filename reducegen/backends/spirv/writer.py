@@ -27,6 +27,7 @@ class Id(NamedTuple):
 class ModuleWriter:
     def __init__(self) -> None:
         self.capabilities = {"Shader": None}
+        self.extensions: list[str] = []
         self.entry_points: list[str] = []
         self.modes: list[str] = []
         self.names: list[str] = []
@@ -37,7 +38,8 @@ class ModuleWriter:
 
     def text(self) -> str:
         sections = [
-            [f"OpCapability {capability}" for capability in self.capabilities],
+            [f"OpCapability {capability}" for capability in self.capabilities]
+            + [f'OpExtension "{extension}"' for extension in self.extensions],
             ['%glsl = OpExtInstImport "GLSL.std.450"', "OpMemoryModel Logical GLSL450"],
             self.entry_points + self.modes,
             self.names,

@@ -14,6 +14,7 @@ from reducegen.errors import LaunchError
 from reducegen.targets import TARGETS, Target
 
 _VERSION_1_3 = 1 << 22 | 3 << 12
+RECONVERGENCE = "VK_KHR_shader_maximal_reconvergence"
 _PREFERENCE = ("DISCRETE_GPU", "INTEGRATED_GPU", "VIRTUAL_GPU", "OTHER", "CPU")
 _NO_DRIVER = "install a Vulkan 1.3 driver, such as Mesa's lavapipe; `cpu` runs the same program with none"
 _HINTS = {
@@ -126,6 +127,9 @@ def _describe(handle: Any) -> Adapter | None:
     }
     facts |= {"maxComputeWorkGroupCount": list(limits.maxComputeWorkGroupCount)}
     facts |= {"maxComputeWorkGroupSize": list(limits.maxComputeWorkGroupSize)}
+    facts[RECONVERGENCE] = any(
+        extension.extensionName == RECONVERGENCE for extension in vk.vkEnumerateDeviceExtensionProperties(handle, None)
+    )
     name, driver = (
         vk.ffi.string(text).decode(errors="replace")
         for text in (properties[0].properties.deviceName, properties[2].driverInfo)

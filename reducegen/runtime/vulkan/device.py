@@ -14,7 +14,7 @@ from reducegen.ir.ops import Argument, Array, Kernel
 from reducegen.pipeline import Compiled
 from reducegen.runtime.devices import DeviceName
 from reducegen.runtime.launch import Launch
-from reducegen.runtime.vulkan.adapters import Adapter, bindings, reporting
+from reducegen.runtime.vulkan.adapters import RECONVERGENCE, Adapter, bindings, reporting
 from reducegen.runtime.vulkan.probes import roll_call, with_watched_loops
 from reducegen.runtime.vulkan.queue import Pipeline, Queue
 from reducegen.runtime.vulkan.requirements import check_kernel, check_launch
@@ -54,7 +54,7 @@ class VulkanDevice:
             raise LaunchError(message, kernel.span, hint="this driver allows a thread 65,535 rounds: use a newer Mesa")
 
     def _load(self, kernel: Kernel, target: Target, fast_math: bool = False) -> Pipeline:
-        assembly = to_assembly([kernel], target, fast_math)
+        assembly = to_assembly([kernel], target, fast_math, self.adapter.facts[RECONVERGENCE])
         check_kernel(self.adapter, kernel, target, assembly)
         code, buffers = to_binary(assembly, target), 1 + len(kernel.arrays)
         with reporting(f"load `{kernel.name}`"):

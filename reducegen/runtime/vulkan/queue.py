@@ -12,12 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from reducegen.runtime.vulkan.adapters import Adapter, bindings, structure_chain
+from reducegen.runtime.vulkan.adapters import RECONVERGENCE, Adapter, bindings, structure_chain
 from reducegen.runtime.vulkan.requirements import FEATURES_TO_ENABLE
 from reducegen.sim.scalars import Data
 
 _ALIGNMENT = 256  # the most that a device may ask of a buffer's offset
 _LEAST_RANGE = 16  # a binding cannot be empty
+_RECONVERGENCE_FEATURES = 1000434000  # a structure that the `vulkan` package lacks
 _REQUIRE_FULL_SUBGROUPS = 0x2  # the `vulkan` package has None for this flag
 
 
@@ -38,7 +39,11 @@ class Queue:
             for name in set(FEATURES_TO_ENABLE).intersection(dir(part)):
                 setattr(part, name, adapter.facts[name])
         queue = vk.VkDeviceQueueCreateInfo(queueFamilyIndex=adapter.queue_family, pQueuePriorities=[1.0])
-        wanted = vk.VkDeviceCreateInfo(pNext=features[0], pQueueCreateInfos=[queue])
+        extensions = [RECONVERGENCE] if adapter.facts[RECONVERGENCE] else None
+        if extensions:  # this structure has the same layout
+            stand_in = vk.VkPhysicalDeviceShaderSubgroupUniformControlFlowFeaturesKHR
+            features.insert(0, stand_in(_RECONVERGENCE_FEATURES, features[0], vk.VK_TRUE))
+        wanted = vk.VkDeviceCreateInfo(pNext=features[0], pQueueCreateInfos=[queue], ppEnabledExtensionNames=extensions)
         self.device = vk.vkCreateDevice(adapter.handle, wanted, None)
         weakref.finalize(self, vk.vkDestroyDevice, self.device, None)
         self.handle = vk.vkGetDeviceQueue(self.device, adapter.queue_family, 0)
@@ -115,6 +120,8 @@ class Queue:
 
     def _buffer(self, stack: ExitStack, size: int, required: int, preferred: int = 0) -> tuple[Any, Any]:
         vk = self.vk
+        if size > self.adapter.facts["maxBufferSize"]:  # a driver need not refuse it, nor more than its heap
+            raise vk.VkErrorOutOfDeviceMemory
         usage = vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
         buffer = self._create(stack, "Buffer", size=size, usage=usage | vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT)
         needs = vk.vkGetBufferMemoryRequirements(self.device, buffer)
@@ -123,6 +130,8 @@ class Queue:
         # Vulkan promises a device-local type and a coherent host-visible one for every buffer.
         usable = [at for at, has in enumerate(flags) if needs.memoryTypeBits >> at & 1 and has & required == required]
         best = max(usable, key=lambda at: flags[at] & preferred)
+        if needs.size > kinds.memoryHeaps[kinds.memoryTypes[best].heapIndex].size:
+            raise vk.VkErrorOutOfDeviceMemory
         wanted = vk.VkMemoryAllocateInfo(allocationSize=needs.size, memoryTypeIndex=best)
         memory = vk.vkAllocateMemory(self.device, wanted, None)
         stack.callback(vk.vkFreeMemory, self.device, memory, None)

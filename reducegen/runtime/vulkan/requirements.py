@@ -62,7 +62,7 @@ def check_launch(adapter: Adapter, kernel: Kernel, grid: tuple[int, int, int], a
         if size > limit:
             raise LaunchError(f"the grid's {axis} size is {size}, but {adapter.name} allows {limit}", kernel.span)
     for array, data in arrays.items():
-        limit = min(_LONGEST_ARRAY, adapter.facts["maxStorageBufferRange"] // data.itemsize)
+        limit = min(_LONGEST_ARRAY, adapter.facts["maxStorageBufferRange"] // 4 * 4 // data.itemsize)
         if data.size > limit:
             raise LaunchError(f"`{array.name}` has {data.size} elements, but {adapter.name} allows {limit}", array.span)
 
