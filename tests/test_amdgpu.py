@@ -4,6 +4,7 @@ import re
 import struct
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -15,7 +16,7 @@ from reducegen.backends import lld
 from reducegen.ir.ops import RowPattern
 from reducegen.proof.vendors import prove_vendor
 from reducegen.sim.rows import source_lanes
-from reducegen.targets import find_target
+from reducegen.targets import TARGETS, find_target
 from reducegen.targets.amd import AMD_TARGETS
 from support import EXAMPLES, cli, per_thread
 from vendors import emitted, example, missing
@@ -120,6 +121,13 @@ def test_prove_notices_altered_code(arch, old, new, problem):
     assert problem in "".join(prove_vendor(code, find_target(arch), plans).all_problems)
 
 
+def test_prove_notices_a_shuffle_too_many():
+    module = reduction("subgroup.reduce_all_add(x, 1, strategy=shuffle)")
+    code = emitted(module, "asm").replace("\tds_bpermute", "\tds_bpermute_b32 v0, v0, v0\n\tds_bpermute")
+    report = prove_vendor(code, find_target("gfx942"), {"k": module._unit.kernels()[0].sites})
+    assert "but the code has 2 shuffle.bpermute" in report.all_problems[0]
+
+
 def test_a_spilled_scalar_is_not_taken_for_a_move_between_lanes():
     names = [f"a{at}" for at in range(70)]
     source = f"""kernel k({", ".join(f"{name}: u64" for name in names)}, y: inout u64[n]) grid(1) block(64) {{
@@ -140,6 +148,19 @@ def test_a_spilled_scalar_is_not_taken_for_a_move_between_lanes():
 def test_what_the_target_lacks_is_a_compile_error(body, message):
     with pytest.raises(reducegen.CompileError, match=message):
         reducegen.compile(per_thread(body, {"x": "u32"}, {"y": "u32"}), arch="gfx942")
+
+
+def test_a_thread_that_would_overflow_its_stack_is_refused(monkeypatch):
+    monkeypatch.setitem(TARGETS, "gfx942", replace(TARGETS["gfx942"], live_bytes=1024))
+    source = """kernel k<const N: i32>(y: inout u64[64, N]) grid(1) block(64) {
+        var held: u64[N];
+        for at in range(N) { held[at] = y[thread_id.x, at]; }
+        block.barrier();
+        for at in range(N) { y[63 - thread_id.x, at] = held[at]; }
+    }"""
+    reducegen.compile(source, arch="gfx942", params={"N": 120})
+    with pytest.raises(reducegen.CompileError, match="bytes at once, but gfx942 allows 1024"):
+        reducegen.compile(source, arch="gfx942", params={"N": 129})
 
 
 def test_the_commands():

@@ -15,7 +15,6 @@ from reducegen.targets import find_target
 from support import EXAMPLES, cli, per_thread
 from vendors import emitted, example, tool, validated
 
-
 RECONVERGING = {"OpExtension", "MaximallyReconvergesKHR"}  # newer than Debian's tools: only a driver checks these
 
 

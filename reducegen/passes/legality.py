@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+from itertools import chain
 
 from reducegen.errors import CompileError
-from reducegen.ir.ops import Array, Atomic, Const, Kernel, walk
+from reducegen.ir.ops import Array, Atomic, Const, Kernel, Value, regions, walk
 from reducegen.ir.types import F64
 from reducegen.targets import Feature, Target
 
@@ -17,10 +18,29 @@ def check_legality(kernel: Kernel, target: Target) -> None:
     if needed > target.shared_bytes:
         message = f"`{kernel.name}` needs {needed} bytes of shared memory, but {target.name} has {target.shared_bytes}"
         raise CompileError(message, max(kernel.shared, key=_bytes).span)
+    if target.live_bytes and (held := _most_live_bytes(kernel)) > target.live_bytes:
+        message = (
+            f"a thread of `{kernel.name}` holds {held} bytes at once, but {target.name} allows {target.live_bytes}"
+        )
+        raise CompileError(message, kernel.span, hint="use fewer or shorter register arrays")
     for op in walk(kernel.body):
         is_f64_add = isinstance(op, Atomic) and op.array.element is F64 and op.operator == "add"
         if is_f64_add and Feature.ATOMIC_F64 not in target.features:
             raise CompileError(f"{target.name} has no `atomic_add` for f64", op.span)
+
+
+def _most_live_bytes(kernel: Kernel) -> int:
+    """An estimate, which takes the operations as one straight line."""
+    live: set[Value] = set()
+    held = most = 0
+    for op in reversed(list(walk(kernel.body))):
+        born = live.intersection(chain(op.results, *(inner.parameters for inner in regions(op))))
+        read = {operand for operand in op.operands if isinstance(operand, Value)} - live
+        live -= born
+        live |= read
+        held += sum(value.type.bytes for value in read) - sum(value.type.bytes for value in born)
+        most = max(most, held)
+    return most
 
 
 def _bytes(array: Array) -> int:

@@ -73,9 +73,9 @@ def _prove_kernel(name: str, steps: Sequence[Step], sites: Sequence[Site]) -> Ke
 
 
 def _fulfils(found: Mapping[str, int], site: Site) -> bool:
-    """A DPP move is repeated in each instruction that uses it, so there may be more of those than were promised."""
+    """For AMD, LLVM drops a move whose word it knows or does not need, and repeats a DPP move in each of its users."""
     return found.keys() == site.promised.keys() and all(
-        found[name] >= count if name.startswith("dpp.") else found[name] == count
+        name.startswith("dpp.") or found[name] == count or (name == "shuffle.bpermute" and found[name] < count)
         for name, count in site.promised.items()
     )
 

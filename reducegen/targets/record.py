@@ -45,6 +45,7 @@ class Target:
     shared_bytes: int  # for one block
     costs: str | None  # the table of measured recipe costs that stands for this target
     ptx_version: tuple[int, int] | None = None
+    live_bytes: int | None = None  # what one thread may hold at once, where more would stop the back end
 
     @property
     def log2_subgroup_size(self) -> int:
