@@ -45,6 +45,8 @@ def test_the_command_lists_every_vendor():
     assert ["gfx1100", "32", "65536", "-", "atomic_f64", "dpp"] in rows
 
 
-@pytest.mark.parametrize("gpu, floor", [(75, "sm_75"), (90, "sm_90"), (100, "sm_100a"), (120, "sm_120"), (130, "sm_121")])
+@pytest.mark.parametrize(
+    "gpu, floor", [(75, "sm_75"), (90, "sm_90"), (100, "sm_100a"), (120, "sm_120"), (130, "sm_121")]
+)
 def test_the_floor_for_a_gpu(gpu, floor):
     assert floor_for(gpu).name == floor
