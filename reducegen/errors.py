@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-import difflib
-from collections.abc import Iterable
+import unicodedata
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from reducegen import limits
+
 _WIDEST_EXCERPT = 160
+_MOST_NOTES = 6
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,11 +25,18 @@ class Source:
     @classmethod
     def read(cls, path: Path) -> Source:
         try:
-            return cls(str(path), path.read_text(encoding="utf-8-sig"), path)
+            with path.open(encoding="utf-8-sig") as file:
+                text = file.read(limits.FILE_CHARACTERS + 1)
         except OSError as error:
             raise CompileError(f"cannot read {path}: {error.strerror}") from None
         except UnicodeDecodeError as error:
-            raise CompileError(f"{path} is not UTF-8 text (byte {error.start})", hint="save it as UTF-8") from None
+            line = error.object.count(b"\n", 0, error.start) + 1
+            raise CompileError(f"{path} is not UTF-8 text (line {line})", hint="save it as UTF-8") from None
+        except ValueError:
+            raise CompileError(f"{str(path)!r} cannot be the name of a file") from None
+        if len(text) > limits.FILE_CHARACTERS:
+            raise LimitError(f"{path} is longer than {limits.FILE_CHARACTERS:,} characters")
+        return cls(str(path), text, path)
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,13 +58,23 @@ class Span:
         start = max(0, self.column - 1 - _WIDEST_EXCERPT // 2) if len(text) > _WIDEST_EXCERPT else 0
         text = "".join(c if c.isprintable() or c == "\t" else "?" for c in text[start : start + _WIDEST_EXCERPT])
         before = self.column - 1 - start
-        indent = "".join(c if c == "\t" else " " for c in text[:before])
+        indent = "".join(c if c == "\t" else " " * _width(c) for c in text[:before])
         carets = "^" * max(1, min(self.length, len(text) - before))
         return f"{self.line:>5} | {text}\n{'':>5} | {indent}{carets}"
 
 
+def _width(character: str) -> int:
+    """In a terminal's columns."""
+    if unicodedata.category(character) in ("Mn", "Me"):
+        return 0
+    return 2 if unicodedata.east_asian_width(character) in "WF" else 1
+
+
 class Error(Exception):
-    """Any failure that reducegen reports. `str()` gives the full message, with the source line and a hint."""
+    """Any failure that reducegen reports. `str()` gives the full message, with the source line and a hint.
+
+    Where one run finds several, the first is raised, with the rest in `others`.
+    """
 
     def __init__(
         self,
@@ -68,10 +89,16 @@ class Error(Exception):
         self.span = span
         self.hint = hint
         self.notes = list(notes)
+        self.others: list[Error] = []
 
     def __str__(self) -> str:
+        return "\n\n".join(error.alone for error in (self, *self.others))
+
+    @property
+    def alone(self) -> str:
+        """The full message, without the others."""
         parts = [f"{self.span}: error: {self.message}", self.span.excerpt()] if self.span else [self.message]
-        for note, span in self.notes:
+        for note, span in self.notes[: _MOST_NOTES - 1] + self.notes[_MOST_NOTES - 1 :][-1:]:
             parts += [f"{span}: note: {note}", span.excerpt()]
         if self.hint:
             parts.append(f"hint: {self.hint}")
@@ -82,11 +109,65 @@ class CompileError(Error):
     """The source, or an option, cannot be compiled."""
 
 
+class LimitError(CompileError):
+    """The input is past one of `limits`, so nothing more is tried."""
+
+
 class LaunchError(Error):
     """The arguments or the device are wrong, or the kernel failed as it ran."""
 
 
+class ErrorList:
+    """Gathers errors inside a `with`, and raises them together at its end."""
+
+    def __init__(self) -> None:
+        self._errors: dict[tuple[str, str], Error] = {}  # one for each place, however often it is unrolled or inlined
+
+    def __bool__(self) -> bool:
+        return bool(self._errors)
+
+    def __enter__(self) -> ErrorList:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, CompileError):
+            self._keep(error)
+        elif error:
+            return
+        if self._errors:
+            first, *rest = sorted(self._errors.values(), key=_place)
+            first.others = rest[: limits.ERRORS - 1] + rest[limits.ERRORS - 1 :][-1:]
+            raise first from None
+
+    def add(self, error: CompileError) -> None:
+        if any(isinstance(each, LimitError) for each in (error, *error.others)):
+            raise error
+        self._keep(error)
+        if len(self._errors) >= limits.ERRORS:
+            raise LimitError(f"stopped after {limits.ERRORS} errors")
+
+    @contextmanager
+    def going_on(self) -> Iterator[None]:
+        try:
+            yield
+        except CompileError as error:
+            self.add(error)
+
+    def _keep(self, error: Error) -> None:
+        for each in (error, *error.others):
+            self._errors.setdefault((str(each.span), "" if each.span else each.message), each)
+        error.others = []
+
+
+def _place(error: Error) -> tuple[bool, str, int, int]:
+    span = error.span
+    return (False, span.source.name, span.line, span.column) if span else (True, "", 0, 0)
+
+
 def suggestion(name: str, known: Iterable[str]) -> str | None:
     """A hint that offers the nearest known name, if one is near."""
-    near = difflib.get_close_matches(name, list(known), n=1)
-    return f"did you mean `{near[0]}`?" if near else None
+    import difflib
+
+    by_letters = {other.lower(): other for other in sorted(known)}
+    near = difflib.get_close_matches(name.lower(), by_letters, n=1)
+    return f"did you mean `{by_letters[near[0]]}`?" if near else None

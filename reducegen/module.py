@@ -9,7 +9,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from reducegen.errors import CompileError, LaunchError, Source, suggestion
+from reducegen.errors import CompileError, ErrorList, LaunchError, Source, suggestion
 from reducegen.explanation import explain
 from reducegen.frontend.kernels import Binding
 from reducegen.ir.ops import Strategy
@@ -99,8 +99,14 @@ class Unit:
         """The kernel named, or all that need no more parameters. If there is none, the error says what is lacking."""
         if only is not None and only not in self.signatures:
             raise CompileError(self.no_such_kernel(only))
-        closed = [name for name in self.signatures if name not in self.open_kernels]
-        return [self.specialise(name, self.params) for name in ([only] if only else closed or self.signatures)]
+        still_open = set(self.open_kernels)
+        closed = [name for name in self.signatures if name not in still_open]
+        kernels = []
+        with ErrorList() as errors:
+            for name in [only] if only else closed or list(self.signatures)[:1]:
+                with errors.going_on():
+                    kernels.append(self.specialise(name, self.params))
+        return kernels
 
     def no_such_kernel(self, name: str) -> str:
         return f"{self.source.name} has no kernel `{name}`; it has {', '.join(self.signatures)}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import sys
 from typing import Annotated
@@ -9,6 +10,7 @@ from typing import Annotated
 import typer
 
 from reducegen.cli import bench, check, compile, explain, prove, run, targets
+from reducegen.cli.output import report
 from reducegen.errors import Error
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, no_args_is_help=True, rich_markup_mode=None)
@@ -33,13 +35,15 @@ def _overview(
 
 def main(arguments: list[str] | None = None) -> None:
     """Exits with 0 on success, 1 on bad input or a failed claim, and 2 on bad usage."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a path or a label may hold what the terminal's encoding lacks
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         try:
             app(arguments, prog_name="reducegen")
         finally:
             sys.stdout.flush()
     except Error as error:
-        sys.exit(str(error) if error.span else f"reducegen: error: {error}")
+        sys.exit(report(error))
     except MemoryError:
         sys.exit("reducegen: error: out of memory")
     except OSError as error:

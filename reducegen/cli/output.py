@@ -1,14 +1,30 @@
-"""What the commands write: tables, JSON and files."""
+"""What the commands write: errors, tables, JSON and files."""
 
 from __future__ import annotations
 
 import json
 import os
+import re
+import sys
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
 from reducegen.errors import Error
+
+_STYLES = {"error": "1;31", "note": "1;36", "hint": "1;32"}
+
+
+def report(error: Error) -> str:
+    """Each error in full, for standard error. Only a terminal gets colour, and not if NO_COLOR is set."""
+    text = "\n\n".join(
+        each.alone if each.span else f"reducegen: error: {each.alone}" for each in (error, *error.others)
+    )
+    if not sys.stderr.isatty() or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
+        return text
+    label = re.compile(r"^(?! *\d* \| )(.*?: )??(error|note|hint):", re.MULTILINE)
+    text = label.sub(lambda found: f"{found[1] or ''}\x1b[{_STYLES[found[2]]}m{found[2]}:\x1b[0m", text)
+    return re.sub(r"(?m)^( +\|\s+)(\^+)$", f"\\1\x1b[{_STYLES['error']}m\\2\x1b[0m", text)
 
 
 def print_table(rows: Sequence[Sequence[object]]) -> None:

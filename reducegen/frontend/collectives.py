@@ -10,7 +10,7 @@ from reducegen.errors import CompileError
 from reducegen.frontend.calls import Call
 from reducegen.frontend.coercion import coerce, coerce_scalar, constant_integer, integer, scalar, settle, type_of
 from reducegen.frontend.intrinsics import Handler
-from reducegen.frontend.items import Item, Located, Type, assemble, flatten, scalars_in
+from reducegen.frontend.items import Function, Item, Located, Type, assemble, describe, flatten, scalars_in
 from reducegen.ir.monoids import ARG_OPERATORS, OPERATORS, arg_monoid, builtin_monoid, carrier
 from reducegen.ir.ops import (
     Barrier,
@@ -133,8 +133,7 @@ def _user_monoid(call: Call, type: Type, combiner: Located, identity: Located) -
     if not is_arithmetic(combine, loops=True):
         hint = "it cannot use memory, thread ids, collectives or `print`"
         raise CompileError("a combiner must compute from its two arguments alone", combiner.span, hint=hint)
-    span = combiner.span
-    name = span.source.text.split("\n")[span.line - 1][span.column - 1 :][: span.length]
+    name = combiner.item.definition.name if isinstance(combiner.item, Function) else describe(combiner.item).strip("`")
     return Monoid(name, combine, constants, builtin=False)
 
 

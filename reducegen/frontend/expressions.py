@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from reducegen.errors import CompileError, Span
 from reducegen.frontend import memory, operators
+from reducegen.frontend.budget import Budget
 from reducegen.frontend.calls import Call, type_argument
 from reducegen.frontend.coercion import coerce, coerce_scalar, common_scalar, common_type, constant_integer, lift
 from reducegen.frontend.collectives import COLLECTIVES, REDUCTIONS_AND_SCANS
@@ -24,10 +25,11 @@ from reducegen.frontend.items import (
     Type,
     Untyped,
     assemble,
+    count_parts,
     describe,
     flatten,
 )
-from reducegen.frontend.names import AXES, GLOBALS, MEMBERS, unknown_name
+from reducegen.frontend.names import AXES, GLOBALS, MEMBERS
 from reducegen.frontend.printing import emit_print
 from reducegen.grammar import tree
 from reducegen.ir.builder import Builder
@@ -35,6 +37,8 @@ from reducegen.ir.ops import FALSE, TRUE, Array, Const, Operand, Strategy
 from reducegen.ir.types import BOOL, I32, I64, Scalar
 from reducegen.targets import Target
 
+_STEPS_OF_A_SUGGESTION = 200
+_ARRAY_MEMBERS = "it has `.load<N>(i)` and `.store(i, values)`; its sizes are the names in its type, as in `f32[n]`"
 _USAGES = {"range": "`range` belongs in a `for` loop", "print": 'it takes labels and values: `print("sum", total)`'}
 
 
@@ -43,6 +47,7 @@ class Expressions(ABC):
         self.target = target
         self.scope = scope
         self.builder = Builder(span)
+        self.budget = Budget()
         self.block: tuple[int, int, int] | None = None  # known once the launch clauses are read
 
     @abstractmethod
@@ -55,16 +60,26 @@ class Expressions(ABC):
     def library_function(self, file: str, name: str) -> Item: ...
 
     def value(self, node: tree.Expression) -> Located:
-        item = self._evaluate(node)
+        budget = self.budget
+        budget.enter(node.span)
+        try:
+            item = self._evaluate(node)
+        finally:
+            budget.depth -= 1
+        if type(item) in (tuple, Registers):
+            budget.steps += count_parts(item, node.span) // 4
         self.builder.span = node.span
         return Located(item, node.span)
 
     def condition(self, node: tree.Expression) -> Operand:
+        self.budget.steps += len(self.builder.variables) // 32  # a branch copies and merges them all
         return coerce_scalar(self.builder, self.value(node), BOOL)
 
     def type(self, node: tree.Expression) -> Type:
         if isinstance(node, tree.Tuple):
-            return tuple(map(self.type, node.items))
+            parts = tuple(map(self.type, node.items))
+            self.budget.steps += count_parts(parts, node.span) // 4
+            return parts
         if isinstance(node, tree.Index):
             if len(node.indices) != 1:
                 raise CompileError("a register array has one dimension", node.span)
@@ -72,17 +87,32 @@ class Expressions(ABC):
             return RegistersType(type_argument(self.value(node.base)), length)
         return type_argument(self.value(node))
 
-    def lookup(self, name: tree.Name) -> Item | Mutable:
+    def lookup(self, name: tree.Name, member: str | None = None) -> Item | Mutable:
         found = self.scope.find(name.text)
         found = GLOBALS.get(name.text) if found is None else found
         if found is None:
-            raise unknown_name(name.text, name.span, [*GLOBALS, *(n for s in self.scope.chain() for n in s.names)])
+            raise self._unknown(name.text, name.span, member)
         return found
+
+    def _unknown(self, name: str, span: Span, member: str | None = None) -> CompileError:
+        from reducegen.frontend.habits import unknown_name
+
+        self.budget.steps += _STEPS_OF_A_SUGGESTION
+        return unknown_name(name, span, {*GLOBALS, *MEMBERS, *(n for s in self.scope.chain() for n in s.names)}, member)
 
     def read(self, binding: Item | Mutable) -> Item:
         if isinstance(binding, Mutable):
             return assemble(binding.type, (self.builder.variables[variable] for variable in binding.variables))
         return binding
+
+    def indexed(self, node: tree.Index) -> Item | Mutable:
+        """What stands before the brackets. A register array is not read whole for the sake of one element."""
+        named = self.lookup(node.base) if isinstance(node.base, tree.Name) else None
+        if isinstance(named, Registers | Array) or (
+            isinstance(named, Mutable) and isinstance(named.type, RegistersType)
+        ):
+            return named
+        return self.value(node.base).item
 
     def element(self, array: Array, node: tree.Index) -> memory.Element:
         place = memory.element(self.builder, array, [self.value(index) for index in node.indices], node.span)
@@ -114,6 +144,7 @@ class Expressions(ABC):
             case tree.Tuple():
                 return tuple(self.value(item).item for item in node.items)
             case tree.Listing():
+                memory.register_count(b, Located(Literal(len(node.items)), node.span))
                 values = [self.value(item) for item in node.items]
                 type = common_scalar(values, node.span)
                 return Registers(tuple(coerce_scalar(b, value, type) for value in values))
@@ -154,7 +185,9 @@ class Expressions(ABC):
         return assemble(type, iter(b.join(condition, *arms, list(zip(*yields, strict=True)))))
 
     def _index(self, node: tree.Index) -> Item:
-        base = self.value(node.base).item
+        base = self.indexed(node)
+        if isinstance(base, Mutable):
+            return self.builder.variables[base.variables[self.register_position(node, len(base.variables))]]
         if isinstance(base, Registers):
             return base.elements[self.register_position(node, len(base.elements))]
         if not isinstance(base, Array):
@@ -163,16 +196,19 @@ class Expressions(ABC):
         return self.builder.load(base, self.element(base, node).indices)[0]
 
     def _member(self, node: tree.Member) -> Item:
+        if isinstance(node.base, tree.Name):
+            self.lookup(node.base, node.name)  # an unknown `warp` is best explained together with what follows it
         base = self.value(node.base).item
         if isinstance(base, tuple):
             return base[self.tuple_position(node, len(base))]
         if isinstance(base, Array) and node.name in ("load", "store"):
             return Builtin(node.name, base)
         if not isinstance(base, Builtin):
-            raise CompileError(f"{describe(base)} has no member `{node.name}`", node.span)
+            hint = _ARRAY_MEMBERS if isinstance(base, Array) else None
+            raise CompileError(f"{describe(base)} has no member `{node.name}`", node.span, hint=hint)
         name = f"{base.name}.{node.name}"
         if name not in MEMBERS:
-            raise unknown_name(name, node.span, MEMBERS)
+            raise self._unknown(name, node.span)
         if name == "subgroup.size":
             return Const.of(I32, self.target.subgroup_size)
         if name in COLLECTIVES:

@@ -17,8 +17,6 @@ from reducegen.ir.types import I64
 
 
 class Functions(Loops):
-    callers: list[tree.Function]
-
     def inline(self, function: Function, call: Call, generics: Sequence[Located]) -> Item:
         b, definition = self.builder, function.definition
         if definition in self.callers:
@@ -39,7 +37,7 @@ class Functions(Loops):
                 self.run_body(definition.body)
                 return self.read(result) if result else ()
         except CompileError as error:
-            if error.span and not _lies_in(error.span, call.span):
+            if error.span and not _lies_in(error.span, call.span) and len(self.callers) > self.own_calls:
                 error.notes.append((f"in this call of `{definition.name}`", call.span))
             raise
         finally:

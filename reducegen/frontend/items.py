@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from reducegen.errors import CompileError, Span
+from reducegen import limits
+from reducegen.errors import CompileError, LimitError, Span
 from reducegen.grammar import tree
 from reducegen.ir.builder import Variable
 from reducegen.ir.ops import Array, Operand
@@ -72,6 +73,13 @@ class Located:
 
 
 @dataclass(frozen=True, slots=True)
+class Broken:
+    """A name whose declaration failed. A use of it raises that error again, which is reported only once."""
+
+    error: CompileError
+
+
+@dataclass(frozen=True, slots=True)
 class Mutable:
     """A `var`, or a part of one."""
 
@@ -82,10 +90,16 @@ class Mutable:
 @dataclass(slots=True)
 class Scope:
     parent: Scope | None = None
-    names: dict[str, Item | Mutable] = field(default_factory=dict)
+    names: dict[str, Item | Mutable | Broken] = field(default_factory=dict)
 
     def find(self, name: str) -> Item | Mutable | None:
-        return next((scope.names[name] for scope in self.chain() if name in scope.names), None)
+        scope: Scope | None = self
+        while scope and name not in scope.names:
+            scope = scope.parent
+        found = scope.names[name] if scope else None
+        if isinstance(found, Broken):
+            raise found.error.with_traceback(None)
+        return found
 
     def chain(self) -> Iterator[Scope]:
         scope: Scope | None = self
@@ -97,6 +111,17 @@ class Scope:
         if name in self.names:
             raise CompileError(f"`{name}` is defined twice", span)
         self.names[name] = item
+
+
+def count_parts(whole: Item | Type, span: Span) -> int:
+    """Refuses a tuple that is too large, before doubling it again and again can fill the memory."""
+    if not isinstance(whole, tuple):
+        return len(whole.elements) if isinstance(whole, Registers) else getattr(whole, "length", 1)
+    count = 1
+    for part in whole:
+        if (count := count + count_parts(part, span)) > limits.TUPLE_PARTS + 1:
+            raise LimitError(f"a tuple holds at most {limits.TUPLE_PARTS} parts, with those inside it", span)
+    return count
 
 
 def scalars_in(type: Type) -> list[Scalar]:
@@ -126,7 +151,7 @@ def describe(item: Item) -> str:
     """An item as a message names it."""
     match item:
         case tuple():
-            return "(" + ", ".join(map(describe, item)) + ")"
+            return f"({', '.join(map(describe, item))})" if item else "no value"
         case Literal():
             return f"the number {item.number}"
         case Pending():

@@ -6,11 +6,12 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from reducegen.errors import CompileError, Span
+from reducegen import limits
+from reducegen.errors import CompileError, ErrorList, LimitError, Span
 from reducegen.frontend.calls import type_argument
 from reducegen.frontend.coercion import constant_integer, integer
 from reducegen.frontend.functions import Functions
-from reducegen.frontend.items import Item, Literal, Located, Scope
+from reducegen.frontend.items import Function, Item, Literal, Located, Scope
 from reducegen.frontend.names import GLOBALS
 from reducegen.grammar import tree
 from reducegen.ir.ops import Argument, Array, Const, Kernel, Operand, Value, walk
@@ -32,9 +33,12 @@ class Translator(Functions):
         self.library = library
         self.frame = self.new_frame()
         self.shared, self.callers, self.unrolled = [], [], set()
+        self.errors = ErrorList()
 
     def library_function(self, file: str, name: str) -> Item:
-        return self.read(self.library(file).names[name])
+        function = self.library(file).names[name]
+        assert isinstance(function, Function)
+        return function
 
     def kernel(self, definition: tree.Kernel, bindings: Mapping[str, Binding]) -> Kernel:
         b = self.builder
@@ -47,7 +51,9 @@ class Translator(Functions):
         grid = [self._size(size, "a grid size") for size in clauses["grid"].arguments]
         prologue = b.region([*grid, Const(I64, 1), Const(I64, 1)][:3])
         b.ops, self.block = [], block
-        self.run_body(definition.body)
+        with self.errors:
+            self.run_body(definition.body)
+            b.check_size()
         # A second copy folds what was hidden from the type checker: the constants that `var`s hold.
         written, b.ops = b.region(), []
         Rewriter(b).inline(written)
@@ -96,6 +102,8 @@ class Translator(Functions):
                 if isinstance(GLOBALS.get(size.text), Scalar):
                     raise CompileError(f"`{size.text}` is a type, and cannot name a dimension", size.span)
                 dimensions.append(self._argument(size.text, I64, size.span))
+        if len(definition.parameters) + len(dimensions) > limits.PARAMETERS:
+            raise LimitError(f"a kernel takes at most {limits.PARAMETERS} parameters and dimensions", definition.span)
         declared = {parameter: self._array(parameter, type) for parameter, type in arrays.items()}
         for array in declared.values():
             self.scope.declare(array.name, array, array.span)
@@ -107,6 +115,8 @@ class Translator(Functions):
         return argument
 
     def _array(self, parameter: tree.Parameter, type: tree.Index) -> Array:
+        if len(type.indices) > limits.AXES:
+            raise LimitError(f"an array has at most {limits.AXES} axes", type.span)
         shape = tuple(self._size(size, "a dimension") for size in type.indices)
         return Array(parameter.name, type_argument(self.value(type.base)), shape, parameter.access, parameter.span)
 

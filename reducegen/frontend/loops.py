@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 
-from reducegen.errors import CompileError
+from reducegen import limits
+from reducegen.errors import CompileError, LimitError
 from reducegen.frontend.coercion import NotConstant, coerce_scalar, common_scalar
 from reducegen.frontend.items import Literal, Located, Mutable
-from reducegen.frontend.statements import Statements
+from reducegen.frontend.statements import Statements, roots
 from reducegen.grammar import tree
 from reducegen.ir.builder import Variable
 from reducegen.ir.ops import FALSE, TRUE, Compute, Const, Opcode, Operand
 
-MOST_UNROLLED_ROUNDS = 1024
-
 
 class Loops(Statements):
     unrolled: set[tree.For]  # loops that have already turned out to need it
+    open_loops = 0  # around this place, in the callers too; an unrolled one does not count
 
     def while_loop(self, node: tree.While) -> None:
         def one_round() -> Operand:
@@ -34,7 +35,7 @@ class Loops(Statements):
             counters: list[Operand] = []
             attempt, known_exits = b.arm(), len(self.frame.exits)
             try:
-                with b.inside(attempt):
+                with b.inside(attempt), self._trial():
                     self._count(node, bounds, counters)
             except NotConstant as error:
                 if not self._depend_on(error.culprits, counters):
@@ -49,6 +50,14 @@ class Loops(Statements):
                 b.variables.update(attempt.variables)
                 return
         self._unroll(node, [Const.of(bounds[0].type, number) for number in self._rounds(node, range(*constants))])
+
+    @contextmanager
+    def _trial(self) -> Iterator[None]:
+        self.trials += 1
+        try:
+            yield
+        finally:
+            self.trials -= 1
 
     def _range(self, node: tree.Expression) -> list[Operand]:
         """Start, stop and step, in one integer type."""
@@ -99,10 +108,12 @@ class Loops(Statements):
     def _repeat(self, body: tree.Body, one_round: Callable[[], Operand], *extra: Variable) -> None:
         b, frame = self.builder, self.frame
         nodes = tree.descendants(body)
+        self.budget.steps += (len(nodes) + len(b.variables)) // 8
+        if self.open_loops == limits.LOOP_NESTING:
+            raise LimitError(f"loops nest at most {limits.LOOP_NESTING} deep", body.span)
         exits = [node.span for node in nodes if isinstance(node, tree.Exit) and node.keyword != "continue"]
-        changed = [
-            self.scope.find(name) for node in nodes if isinstance(node, tree.Assign) for name in _roots(node.target)
-        ]
+        names = {name: None for node in nodes if isinstance(node, tree.Assign) for name in roots(node.target)}
+        changed = [next((s.names[name] for s in self.scope.chain() if name in s.names), None) for name in names]
         changed.append(frame.result if exits else None)
         carried = [variable for place in changed if isinstance(place, Mutable) for variable in place.variables]
 
@@ -110,7 +121,11 @@ class Loops(Statements):
             b.variables[frame.returned] = FALSE
             return one_round()
 
-        b.loop(run, [*extra, frame.returned, *carried], exits[::-1])
+        self.open_loops += 1
+        try:
+            b.loop(run, [*extra, frame.returned, *carried], exits[::-1])
+        finally:
+            self.open_loops -= 1
         self._after_loop()
 
     def _round(self, body: tree.Body, name: tree.Name | None = None, value: Operand = FALSE) -> Operand:
@@ -133,9 +148,9 @@ class Loops(Statements):
         self.builder.variables.update(dict.fromkeys(self.frame.flags, self.builder.variables[self.frame.returned]))
 
     def _rounds(self, node: tree.For, rounds: range) -> range:
-        if rounds[MOST_UNROLLED_ROUNDS:]:
+        if rounds[limits.UNROLLED_ROUNDS :]:
             message = (
-                f"`{node.variable.text}` is needed as a constant, but a loop unrolls to {MOST_UNROLLED_ROUNDS} rounds"
+                f"`{node.variable.text}` is needed as a constant, but a loop unrolls to {limits.UNROLLED_ROUNDS} rounds"
             )
             raise CompileError(f"{message} at most", node.range.span)
         return rounds
@@ -159,12 +174,3 @@ class Loops(Statements):
                 pending += [operand for operand in definition.operands if operand not in seen]
                 seen.update(definition.operands)
         return not seen.isdisjoint(sources)
-
-
-def _roots(target: tree.Expression) -> list[str]:
-    """The names that an assignment changes."""
-    if isinstance(target, tree.Tuple):
-        return [name for item in target.items for name in _roots(item)]
-    if isinstance(target, tree.Index | tree.Member):
-        return _roots(target.base)
-    return [target.text] if isinstance(target, tree.Name) else []

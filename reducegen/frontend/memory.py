@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from reducegen import limits
 from reducegen.errors import CompileError, Span
 from reducegen.frontend.calls import Call
 from reducegen.frontend.coercion import coerce, coerce_scalar, constant_integer, integer
@@ -15,7 +16,6 @@ from reducegen.ir.types import BOOL, I64, U64
 
 Values = list[Operand]
 
-MOST_REGISTERS = 1024
 _WIDEST_ACCESS = 16  # bytes
 _MOST_ROTATED = 16  # LLVM may leave a longer loop rolled
 
@@ -39,7 +39,8 @@ class Element:
 
 def element(b: Builder, array: Array, indices: Sequence[Located], span: Span) -> Element:
     if len(indices) != len(array.shape):
-        raise CompileError(f"`{array.name}` takes {len(array.shape)} index(es), not {len(indices)}", span)
+        hint = f"write `{array.name}[i, j]`, with an index for each axis" if len(indices) < len(array.shape) else None
+        raise CompileError(f"`{array.name}` takes {len(array.shape)} index(es), not {len(indices)}", span, hint=hint)
     return Element(array, tuple(b.convert(integer(b, index, "an index"), I64) for index in indices))
 
 
@@ -50,8 +51,8 @@ def require_writable(array: Array, span: Span) -> None:
 
 def register_count(b: Builder, value: Located) -> int:
     count = constant_integer(b, value, "the length of a register array")
-    if not 1 <= count <= MOST_REGISTERS:
-        raise CompileError(f"a register array holds 1 to {MOST_REGISTERS} elements, not {count}", value.span)
+    if not 1 <= count <= limits.REGISTERS:
+        raise CompileError(f"a register array holds 1 to {limits.REGISTERS} elements, not {count}", value.span)
     return count
 
 

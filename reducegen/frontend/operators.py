@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from reducegen import limits
 from reducegen.errors import CompileError, Span
 from reducegen.frontend.coercion import coerce_scalar, common_scalar, integer, lift
 from reducegen.frontend.items import Item, Literal, Located
@@ -10,7 +11,6 @@ from reducegen.ir.fold import exact
 from reducegen.ir.ops import COMPARISONS, Const, Opcode, Operand
 from reducegen.ir.types import BOOL, I32, I64, U32, Scalar, unsigned
 
-_LITERAL_BITS = 128
 _NUMBERS = ("signed", "unsigned", "float")
 _INTEGERS = ("signed", "unsigned")
 _BITS = (*_INTEGERS, "bool")
@@ -97,7 +97,7 @@ def _on_literals(symbol: str, left: Literal, right: Literal, span: Span) -> Item
     if opcode in (Opcode.SHL, Opcode.SHR):
         if y < 0:
             raise CompileError("a shift count must not be negative", span)
-        count = min(int(y), _LITERAL_BITS + 1)
+        count = min(int(y), limits.LITERAL_BITS + 1)
         x = int(x) << count if opcode is Opcode.SHL else int(x) >> count
     elif (result := exact(opcode, [x, y])) is None:
         raise CompileError("division by zero", span)
@@ -106,6 +106,6 @@ def _on_literals(symbol: str, left: Literal, right: Literal, span: Span) -> Item
     else:
         truncated |= opcode is Opcode.DIV and isinstance(x, int) and x % y != 0
         x = result
-    if isinstance(x, int) and x.bit_length() > _LITERAL_BITS:
+    if isinstance(x, int) and x.bit_length() > limits.LITERAL_BITS:
         raise CompileError("this number is too large for any integer type", span)
     return Literal(x, truncated)

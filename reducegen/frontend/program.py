@@ -8,9 +8,10 @@ from functools import cache
 from pathlib import Path
 from typing import Literal
 
-from reducegen.errors import CompileError, Source
+from reducegen import limits
+from reducegen.errors import CompileError, ErrorList, LimitError, Source
 from reducegen.frontend.functions import always_returns
-from reducegen.frontend.items import Function, Located, Mutable, Scope, assemble, scalars_in
+from reducegen.frontend.items import Broken, Function, Located, Mutable, Scope, assemble, scalars_in
 from reducegen.frontend.kernels import Binding, Translator
 from reducegen.grammar import tree
 from reducegen.grammar.parse import parse
@@ -45,25 +46,25 @@ class Signature:
 
 
 class Program:
-    def __init__(self, source: Source, target: Target, importers: tuple[Path, ...] = ()) -> None:
+    def __init__(self, source: Source, target: Target, imports: dict[Path, Program | None] | None = None) -> None:
+        """`imports` has each file that has been met, by its full path: None while it is still being read."""
         self.source, self.target = source, target
         self.imported_scope = Scope()  # not passed on to files that import this one
         self.scope = Scope(self.imported_scope)
         self.kernels: dict[str, tree.Kernel] = {}
-        self.imported: list[Source] = []
         items = parse(source)
-        for item in items:
-            if isinstance(item, tree.Import):
-                self._import(item, (*importers, source.path.resolve()) if source.path else importers)
-            elif isinstance(item, tree.Function):
-                if item.result and not always_returns(item.body):
-                    raise CompileError(f"`{item.name}` can reach its end without a `return`", item.span)
-                self.scope.declare(item.name, Function(item, self.scope), item.span)
-            elif isinstance(item, tree.Kernel) and self.kernels.setdefault(item.name, item) is not item:
-                raise CompileError(f"`{item.name}` is defined twice", item.span)
-        for item in items:
-            if isinstance(item, tree.Declare):
-                self._define_constant(item)
+        imports = imports or ({source.path.resolve(): None} if source.path else {})
+        with ErrorList() as errors:
+            for item in items:
+                if isinstance(item, tree.Import):
+                    self._import(item, imports)
+                elif isinstance(item, tree.Function | tree.Kernel):
+                    with errors.going_on():
+                        self._define(item)
+            for item in items:
+                if isinstance(item, tree.Declare):
+                    with errors.going_on():
+                        self._define_constant(item)
 
     def translate(self, name: str, bindings: Mapping[str, Binding]) -> Kernel:
         definition = self.kernels[name]
@@ -80,17 +81,35 @@ class Program:
 
     def check_functions(self) -> None:
         """Type-checks this file's plain functions, called or not. The others are checked at each call."""
-        for function in self.scope.names.values():
-            if not isinstance(function, Function):
-                continue
-            definition, span = function.definition, function.definition.span
-            takes_array = any(isinstance(parameter.type, tree.Index) for parameter in definition.parameters)
-            if not (definition.generics or takes_array):
-                translator = self._translator(definition)
-                translator.block = (1024, 1, 1)
-                types = [translator.type(parameter.type) for parameter in definition.parameters]
-                arguments = [Located(assemble(type, map(Value, scalars_in(type))), span) for type in types]
-                translator.apply(Located(function, span), arguments, span)
+        with ErrorList() as errors:
+            for function in self.scope.names.values():
+                if isinstance(function, Function):
+                    with errors.going_on():
+                        self._check_function(function)
+            for name, kernel in self.kernels.items() if errors else ():  # so that one run shows their errors too
+                if not kernel.generics:
+                    with errors.going_on():
+                        self.translate(name, {})
+
+    def _check_function(self, function: Function) -> None:
+        definition, span = function.definition, function.definition.span
+        if definition.generics or any(isinstance(parameter.type, tree.Index) for parameter in definition.parameters):
+            return
+        translator = self._translator(definition)
+        translator.block, translator.own_calls = (1024, 1, 1), 1
+        with translator.errors:
+            types = [translator.type(parameter.type) for parameter in definition.parameters]
+            arguments = [Located(assemble(type, map(Value, scalars_in(type))), span) for type in types]
+            translator.apply(Located(function, span), arguments, span)
+
+    def _define(self, node: tree.Function | tree.Kernel) -> None:
+        if isinstance(node, tree.Kernel):
+            if self.kernels.setdefault(node.name, node) is not node:
+                raise CompileError(f"`{node.name}` is defined twice", node.span)
+            return
+        self.scope.declare(node.name, Function(node, self.scope), node.span)
+        if node.result and not always_returns(node.body):
+            raise CompileError(f"`{node.name}` can reach its end without a `return`", node.span)
 
     def _translator(self, node: tree.Node) -> Translator:
         return Translator(self.target, self.scope, node.span, lambda file: _math_library(file, self.target))
@@ -98,23 +117,32 @@ class Program:
     def _define_constant(self, node: tree.Declare) -> None:
         translator = self._translator(node)
         translator.scope = Scope(self.scope)
-        translator.declare(node)
-        for name, item in translator.scope.names.items():
-            self.scope.declare(name, translator.read(item), node.pattern.span)
+        assert isinstance(node.pattern, tree.Name)
+        try:
+            translator.declare(node)
+        except CompileError as error:
+            self.scope.names.setdefault(node.pattern.text, Broken(error))
+            raise
+        if node.pattern.text in translator.scope.names:
+            self.scope.declare(node.pattern.text, translator.value(node.pattern).item, node.pattern.span)
 
-    def _import(self, node: tree.Import, importers: tuple[Path, ...]) -> None:
+    def _import(self, node: tree.Import, imports: dict[Path, Program | None]) -> None:
         path = (self.source.path.parent if self.source.path else Path()) / node.path
         try:
             source = Source.read(path)
         except CompileError as error:
             raise CompileError(error.message, node.span, hint=error.hint) from None
-        if path.resolve() in importers:
+        if (key := path.resolve()) not in imports:
+            if sum(program is None for program in imports.values()) > limits.IMPORT_DEPTH:
+                raise LimitError(f"imports nest at most {limits.IMPORT_DEPTH} deep", node.span)
+            imports[key] = None
+            imports[key] = Program(source, self.target, imports)
+        if (other := imports[key]) is None:
             raise CompileError(f"`{node.path}` imports itself, by way of this line", node.span)
-        other = Program(source, self.target, importers)
-        self.imported += [source, *other.imported]
         for name, item in other.scope.names.items():
-            assert not isinstance(item, Mutable)
-            self.imported_scope.declare(name, item, node.span)
+            assert not isinstance(item, Mutable | Broken)
+            if self.imported_scope.names.get(name) is not item:
+                self.imported_scope.declare(name, item, node.span)
 
 
 @cache

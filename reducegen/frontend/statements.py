@@ -5,18 +5,21 @@ The IR has no jumps. `break`, `continue` and `return` set flags, and what follow
 
 from __future__ import annotations
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 
-from reducegen.errors import CompileError, Span
+from reducegen import limits
+from reducegen.errors import CompileError, ErrorList, LimitError, Span
 from reducegen.frontend import memory, operators
 from reducegen.frontend.calls import type_argument
 from reducegen.frontend.coercion import NotConstant, coerce, coerce_scalar, constant_integer, settle, type_of
 from reducegen.frontend.expressions import Expressions
 from reducegen.frontend.items import (
+    Broken,
     Item,
     Located,
     Mutable,
@@ -31,8 +34,8 @@ from reducegen.frontend.items import (
 )
 from reducegen.grammar import tree
 from reducegen.ir.builder import Variable
-from reducegen.ir.ops import FALSE, TRUE, Array, Const, Value
-from reducegen.ir.types import I64
+from reducegen.ir.ops import FALSE, TRUE, Array, Const, Operand, Value
+from reducegen.ir.types import BOOL, I64
 
 
 @dataclass(slots=True)
@@ -54,6 +57,10 @@ class Frame:
 class Statements(Expressions):
     frame: Frame
     shared: list[Array]
+    errors: ErrorList
+    callers: list[tree.Function]
+    own_calls = 0  # of the callers: 1 where a function is checked by itself
+    trials = 0  # `for` loops that are being tried as loops, and would unroll to give a constant
 
     @abstractmethod
     def for_loop(self, node: tree.For) -> None: ...
@@ -84,12 +91,35 @@ class Statements(Expressions):
     def _run_in_order(self, statements: Sequence[tree.Statement]) -> None:
         for position, statement in enumerate(statements):
             known_exits = len(self.frame.exits)
-            self._run(statement)
+            try:
+                self._run(statement)
+            except CompileError as error:
+                self._go_on_after(error)
+                if isinstance(statement, tree.Declare):
+                    self.scope.names.update(dict.fromkeys(roots(statement.pattern), Broken(error)))
             if self.builder.variables[self.frame.skipping] != FALSE:
                 if rest := statements[position + 1 :]:
                     exits = self.frame.exits[known_exits:]
-                    self.unless_skipping(partial(self._run_in_order, rest), statement.span, exits)
+                    self.budget.enter(statement.span)
+                    try:
+                        self.unless_skipping(partial(self._run_in_order, rest), statement.span, exits)
+                    finally:
+                        self.budget.depth -= 1
                 return
+
+    def _go_on_after(self, error: CompileError) -> None:
+        """An error in a called function belongs to the statement that calls it."""
+        if len(self.callers) > self.own_calls or (isinstance(error, NotConstant) and self.trials):
+            raise error
+        self.errors.add(error)
+
+    def _test(self, node: tree.Expression) -> Operand:
+        """A condition. If it is wrong, what it guards is still checked."""
+        try:
+            return self.condition(node)
+        except CompileError as error:
+            self._go_on_after(error)
+            return Value(BOOL)
 
     def unless_skipping(self, run: Callable[[], None], span: Span, exits: Sequence[tree.Exit]) -> None:
         def still_running() -> None:
@@ -98,10 +128,19 @@ class Statements(Expressions):
 
         b = self.builder
         b.span = span
+        self.budget.steps += 1 if isinstance(b.variables[self.frame.skipping], Const) else len(b.variables) // 32
         b.branch(b.not_(b.variables[self.frame.skipping]), still_running, exits=[exit.span for exit in exits])
 
     def _run(self, node: tree.Statement) -> None:
         self.builder.span = node.span
+        self.builder.check_size()
+        self.budget.enter(node.span)
+        try:
+            self._translate(node)
+        finally:
+            self.budget.depth -= 1
+
+    def _translate(self, node: tree.Statement) -> None:
         match node:
             case tree.Declare():
                 self.declare(node)
@@ -116,7 +155,7 @@ class Statements(Expressions):
                 self.run_body(node)
             case tree.If(otherwise=otherwise):
                 self.builder.branch(
-                    self.condition(node.condition),
+                    self._test(node.condition),
                     lambda: self.run_body(node.then),
                     lambda: self._run(otherwise) if otherwise else None,
                 )
@@ -189,9 +228,14 @@ class Statements(Expressions):
         shape = [
             constant_integer(self.builder, self.value(size), "a shared array's size") for size in node.type.indices
         ]
-        if not all(1 <= size <= I64.highest for size in shape):
+        if min(shape) < 1:
             raise CompileError("a shared array's sizes must be positive", node.type.span)
         element = type_argument(self.value(node.type.base))
+        if len(shape) > limits.AXES:
+            raise LimitError(f"an array has at most {limits.AXES} axes", node.type.span)
+        if (size := math.prod(shape) * element.bytes) > self.target.shared_bytes:
+            room = f"{self.target.name} has {self.target.shared_bytes}"
+            raise CompileError(f"`{node.pattern.text}` needs {size} bytes of shared memory, but {room}", node.span)
         self.shared.append(Array(node.pattern.text, element, tuple(Const(I64, n) for n in shape), "shared", node.span))
         return self.shared[-1]
 
@@ -234,7 +278,7 @@ class Statements(Expressions):
                 else "declare it with `var`"
             )
             raise CompileError(f"cannot assign to `{node.text}`", node.span, hint=hint)
-        if isinstance(node, tree.Index) and isinstance(array := self.value(node.base).item, Array):
+        if isinstance(node, tree.Index) and isinstance(array := self.indexed(node), Array):
             memory.require_writable(array, node.span)
             return self.element(array, node)
         if isinstance(node, tree.Index | tree.Member) and isinstance(whole := self._place(node.base), Mutable):
@@ -245,6 +289,15 @@ class Statements(Expressions):
                 start, end = (len(scalars_in(whole.type[:stop])) for stop in (position, position + 1))
                 return Mutable(whole.type[position], whole.variables[start:end])
         raise CompileError("cannot assign to this", node.span)
+
+
+def roots(target: tree.Expression) -> list[str]:
+    """The names that a declaration or an assignment sets."""
+    if isinstance(target, tree.Tuple):
+        return [name for item in target.items for name in roots(item)]
+    if isinstance(target, tree.Index | tree.Member):
+        return roots(target.base)
+    return [target.text] if isinstance(target, tree.Name) else []
 
 
 def _parts(value: Located, count: int) -> list[Located]:

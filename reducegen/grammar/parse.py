@@ -1,4 +1,4 @@
-"""Parses .rk text with lark, and words its syntax errors."""
+"""Parses .rk text with lark."""
 
 from __future__ import annotations
 
@@ -15,40 +15,31 @@ from lark.grammar import Rule
 from lark.lexer import TerminalDef
 from lark.tree import Meta
 
+from reducegen import limits
 from reducegen.cache import cached
-from reducegen.errors import CompileError, Source, Span
+from reducegen.errors import CompileError, ErrorList, LimitError, Source, Span
 from reducegen.grammar import tree
 
 _RESERVED = frozenset(
     {"kernel", "fn", "const", "import", "let", "var", "if", "else", "for", "in", "while"}
     | {"break", "continue", "return", "true", "false"}
 )
-_EXPECTATIONS = {
-    "NUMBER": "an expression",
-    "SEMICOLON": "`;`",
-    "RPAR": "`)`",
-    "RSQB": "`]`",
-    "LBRACE": "`{`",
-    "RBRACE": "`}`",
-    "COLON": "`:`",
-    "ASSIGN": "`=`",
-    "COMMA": "`,`",
-    "KERNEL": "`kernel`, `fn`, `const` or `import`",
-    "ELSE": "`else`",
-    "IN": "`in`",
-    "NAME": "a name",
-    "LPAR": "`(`",
-    "STRING": "a quoted path",
-}
 
 
 def parse(source: Source) -> tuple[tree.Item, ...]:
-    try:
-        items: tuple[tree.Item, ...] = _TreeBuilder(source).transform(_parser().parse(source.text))
-    except (UnexpectedToken, UnexpectedCharacters) as error:
-        raise _syntax_error(source, error) from None
-    except VisitError as error:
-        raise error.orig_exc from None
+    if len(source.text) > limits.SOURCE_CHARACTERS:
+        message = f"{source.name} is longer than {limits.SOURCE_CHARACTERS:,} characters"
+        raise LimitError(message, hint="split it into files, and `import` the functions that they share")
+    with ErrorList() as errors:
+        try:
+            items: tuple[tree.Item, ...] = _TreeBuilder(source, errors).transform(_parser().parse(source.text))
+        except (UnexpectedToken, UnexpectedCharacters) as mistake:
+            from reducegen.grammar.mistakes import syntax_errors
+
+            for error in syntax_errors(_parser(), source, mistake):
+                errors.add(error)
+        except VisitError as wrapped:
+            raise wrapped.orig_exc from None
     return items
 
 
@@ -73,38 +64,13 @@ def _plain(item: Any) -> Any:
     return str(item) if isinstance(item, Token) else item
 
 
-def _syntax_error(source: Source, error: UnexpectedToken | UnexpectedCharacters) -> CompileError:
-    if isinstance(error, UnexpectedCharacters):
-        span = Span(source, error.line, error.column)
-        if source.text.startswith("/*", error.pos_in_stream or 0):
-            return CompileError("this comment is never closed", span, hint="end it with `*/`")
-        return CompileError(f"unexpected character {error.char!r}", span)
-    token, accepted = error.token, error.accepts or error.expected
-    if "LET" in accepted:
-        wanted = "a statement or `}`"
-    elif "NUMBER" in accepted:
-        wanted = _EXPECTATIONS["NUMBER"]
-    else:
-        words = [word for name, word in _EXPECTATIONS.items() if name in accepted]
-        wanted = " or ".join(words[:1] if "SEMICOLON" in accepted else words[:2]) or "something else"
-    found = "the end of the file" if token.type == "$END" else f"`{token}`"
-    hint = None
-    if token in ("<", ">", "<=", ">=", "==", "!=") and "AND" in accepted:
-        hint = "comparisons do not chain; join them with `&&`"
-    span = Span(source, token.line or 1, token.column or 1, len(token))
-    before = source.text[: token.start_pos].rstrip()
-    if wanted == "`;`" and before.count("\n") + 1 < span.line:
-        span = Span(source, before.count("\n") + 1, len(before) - before.rfind("\n"))
-    return CompileError(f"expected {wanted}, found {found}", span, hint=hint)
-
-
 @v_args(meta=True)
 class _TreeBuilder(Transformer_NonRecursive[Token, Any]):
     """A method for each rule of the grammar."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, errors: ErrorList) -> None:
         super().__init__(visit_tokens=False)
-        self.source = source
+        self.source, self.errors = source, errors
 
     def _span(self, place: Meta | Token) -> Span:
         line, column = place.line or 1, place.column or 1
@@ -113,7 +79,9 @@ class _TreeBuilder(Transformer_NonRecursive[Token, Any]):
 
     def _name(self, token: Token) -> tree.Name:
         if token in _RESERVED:
-            raise CompileError(f"`{token}` is a keyword, and cannot stand here", self._span(token))
+            self.errors.add(CompileError(f"`{token}` is a keyword, and cannot stand here", self._span(token)))
+        elif len(token) > limits.NAME_CHARACTERS:
+            raise LimitError(f"a name has at most {limits.NAME_CHARACTERS} characters", self._span(token))
         return tree.Name(self._span(token), str(token))
 
     def _sequence(self, meta: Meta, children: list[Any]) -> tuple[Any, ...]:
@@ -215,7 +183,7 @@ class _TreeBuilder(Transformer_NonRecursive[Token, Any]):
         callee, generics, *arguments = children
         positional = tuple(argument for argument in arguments if isinstance(argument, tree.Expression))
         if any(isinstance(argument, tuple) for argument in arguments[: len(positional)]):
-            raise CompileError("named arguments must come last", self._span(meta))
+            self.errors.add(CompileError("named arguments must come last", self._span(meta)))
         return tree.Call(self._span(meta), callee, generics, positional, tuple(arguments[len(positional) :]))
 
     def name(self, meta: Meta, children: list[Any]) -> tree.Name:
@@ -228,15 +196,26 @@ class _TreeBuilder(Transformer_NonRecursive[Token, Any]):
         return tree.Number(self._span(meta), children[0] == "true")
 
     def number(self, meta: Meta, children: list[Any]) -> tree.Number:
-        text, span = children[0].lower(), self._span(meta)
-        is_hex = text.startswith("0x")
+        span = self._span(meta)
         try:
-            if "." not in text and ("p" if is_hex else "e") not in text:
-                return tree.Number(span, int(text, 0))
-            value = float.fromhex(text) if is_hex else float(text)
-        except (ValueError, OverflowError):
-            hint = "a number has no suffix and no leading zero; to fix its type, write `f32(1)`"
-            raise CompileError(f"`{children[0][:40]}` is not a number", span, hint=hint) from None
-        if math.isinf(value):
-            raise CompileError("this number is too large for any float type", span, hint="for infinity, write `inf`")
-        return tree.Number(span, value)
+            return tree.Number(span, _read_number(children[0], span))
+        except CompileError as error:
+            self.errors.add(error)
+            return tree.Number(span, 0)
+
+
+def _read_number(token: str, span: Span) -> int | float:
+    text = token.lower()
+    is_hex = text.startswith("0x")
+    try:
+        is_integer = "." not in text and ("p" if is_hex else "e") not in text
+        value = int(text, 0) if is_integer else float.fromhex(text) if is_hex else float(text)
+    except (ValueError, OverflowError):
+        hint = "a number has no suffix and no leading zero; to fix its type, write `f32(1)`"
+        hint = "a loop is `for i in range(start, stop) { ... }`" if ".." in text else hint
+        raise CompileError(f"`{token[:40]}` is not a number", span, hint=hint) from None
+    if isinstance(value, int) and value.bit_length() > limits.LITERAL_BITS:
+        raise CompileError("this number is too large for any integer type", span, hint="for a float, write `1e40`")
+    if math.isinf(value):
+        raise CompileError("this number is too large for any float type", span, hint="for infinity, write `inf`")
+    return value

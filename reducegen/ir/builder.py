@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Literal
 
-from reducegen.errors import Span
+from reducegen import limits
+from reducegen.errors import LimitError, Span
 from reducegen.ir.fold import fold
 from reducegen.ir.ops import (
     COMPARISONS,
@@ -63,6 +64,11 @@ class Builder:
         for result in op.results:
             self.definitions[result] = op
         return op.results
+
+    def check_size(self) -> None:
+        if len(self.definitions) > limits.OPERATIONS:
+            hint = "unrolled loops, inlined functions and collectives all count; keep a loop, or split the kernel"
+            raise LimitError(f"the kernel grows past {limits.OPERATIONS:,} operations here", self.span, hint=hint)
 
     def region(self, yields: Sequence[Operand] = (), parameters: Sequence[Value] = ()) -> Region:
         return Region(tuple(self.ops), tuple(yields), tuple(parameters))

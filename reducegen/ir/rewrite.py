@@ -87,6 +87,7 @@ def combine(b: Builder, monoid: Monoid, left: Sequence[Operand], right: Sequence
     span = b.span
     combined = Rewriter(b).inline(monoid.combine, [*left, *right])
     b.span = span
+    b.check_size()
     return combined
 
 

@@ -180,6 +180,7 @@ class _Lowering(Rewriter):
         b.span, b.branch_free, self.lanes.choices = calls[0].span, True, []
         outputs = iter(emit([self._mark(value, number, "in", position) for position, value in enumerate(inputs)]))
         b.branch_free = False
+        b.check_size()
         results = [(call, result) for call in calls for result in call.results]
         marked = []
         for position, (call, result) in enumerate(results):

@@ -122,6 +122,10 @@ class _Analysis:
         return isinstance(op, Coordinate) and (op.name, op.axis) == ("block_id", 0)
 
     def _loop(self, loop: Loop, carried: list[_Facts]) -> list[_Facts]:
+        # Going on from an outer loop's last visit keeps the work from doubling at each level.
+        carried = [
+            fact.meet(self.known.get(value, fact)) for value, fact in zip(loop.body.parameters, carried, strict=True)
+        ]
         while True:
             self.record(loop.body.parameters, carried)
             again, *following = self.visit(loop.body)
