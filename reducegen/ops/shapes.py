@@ -43,7 +43,8 @@ def row_reduction(element: Scalar, cols: int, target: Target, finds_position: bo
     run, each = _run_length(element, cols), min(32, (64 if finds_position or cols > 512 else 32) // element.bytes)
     size = min(_power_of_two_from(-(-cols // each)), 256 if finds_position else 512)
     blocks = _most_blocks(target) if cols >= 1 << 19 else 1
-    loads = max(1, min(each // run, -(-cols // (run * size))))
+    runs = max(1, -(-cols // (run * size)))
+    loads = runs if runs <= each // run else min(each // run, 8)
     threads = 128 if size <= target.subgroup_size else size
     return {"VEC": run, "LOADS": loads, "TEAM": size * blocks, "THREADS": threads, "BLOCKS": blocks}
 
