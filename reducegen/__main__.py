@@ -1,3 +1,3 @@
-from reducegen.cli import main
+from reducegen.cli import start
 
-main()
+start()

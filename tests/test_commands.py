@@ -46,7 +46,7 @@ def test_a_failed_compile_leaves_the_output_whole(tmp_path):
 @pytest.mark.parametrize(
     "arguments, status, message",
     [
-        (["compile"], 2, "Missing argument"),
+        (["compile"], 2, "required: FILE"),
         (["compile", WARP_SUM, "--strategy", "fast"], 2, "shuffle"),
         (["compile", WARP_SUM, "-D", "T"], 2, "NAME=VALUE"),
         (["frobnicate"], 2, "frobnicate"),

@@ -1,28 +1,53 @@
 from __future__ import annotations
 
+from argparse import ArgumentParser, ArgumentTypeError
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
-
-from reducegen.cli.check import Sizes
-from reducegen.cli.options import AsJson, KernelName, Shared, assignments, note, selected_kernels, with_shared_options
+from reducegen.cli.options import (
+    Shared,
+    assignments,
+    declare_json,
+    declare_pairs,
+    declare_source,
+    note,
+    selected_kernels,
+)
 from reducegen.cli.output import print_json, print_table
 
 _UNTIMED = "nothing was timed: that needs the device `cuda`"
 
 
-@with_shared_options
+def declare(parser: ArgumentParser) -> None:
+    declare_source(parser, "A .rk file. Else the paired warp benchmark.", is_optional=True)
+    declare_pairs(parser)
+    parser.add_argument("--samples", **_count(21, 2**31 - 1, "Timed launches of each kernel"))
+    declare_json(parser)
+    paired = parser.add_argument_group("the paired benchmark")
+    paired.add_argument("--iterations", **_count(40_000, 2**31 - 1, "Rounds in each kernel"))
+    paired.add_argument("--blocks", **_count(1, 65536, "Blocks in the grid"))
+    paired.add_argument("--warps", **_count(4, 32, "Warps in each block"))
+
+
+def _count(default: int, most: int, meaning: str) -> dict[str, Any]:
+    def count(text: str) -> int:
+        if not 1 <= int(text) <= most:
+            raise ArgumentTypeError(f"{text} is not from 1 to {most}")
+        return int(text)
+
+    return {"type": count, "default": default, "metavar": "N", "help": f"{meaning}. Else {default}."}
+
+
 def command(
     shared: Shared,
-    file: Annotated[Path | None, typer.Argument(help="Else the paired warp benchmark.", readable=False)] = None,
-    arguments: Sizes = None,
-    kernel: KernelName = None,
-    iterations: Annotated[int, typer.Option(min=1, max=2**31 - 1, help="Of the paired benchmark.")] = 40_000,
-    blocks: Annotated[int, typer.Option(min=1, max=65536, help="Of the paired benchmark.")] = 1,
-    warps: Annotated[int, typer.Option(min=1, max=32, help="In each block of the paired benchmark.")] = 4,
-    samples: Annotated[int, typer.Option(min=1, help="Timed launches of each kernel.")] = 21,
-    as_json: AsJson = False,
+    file: Path | None,
+    kernel: str | None,
+    arguments: list[str],
+    samples: int,
+    as_json: bool,
+    iterations: int,
+    blocks: int,
+    warps: int,
 ) -> None:
     """Time a file's kernels under each strategy; with no file, the paired warp benchmark."""
     from reducegen.bench.paired import PairedBenchmark

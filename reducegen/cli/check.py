@@ -1,22 +1,27 @@
 from __future__ import annotations
 
-from typing import Annotated
+from argparse import ArgumentParser
+from pathlib import Path
 
-import typer
-
-from reducegen.cli.options import File, KernelName, Shared, assignments, selected_kernels, with_shared_options
+from reducegen.cli.options import (
+    Shared,
+    assignments,
+    declare_pairs,
+    declare_source,
+    selected_kernels,
+)
 from reducegen.ir.ops import Argument
 from reducegen.progress import with_progress
-
-Sizes = Annotated[
-    list[str] | None, typer.Argument(metavar="[NAME=VALUE]...", help="Dimensions, scalars or inputs: n=1000 x=in.npy")
-]
 
 _ELEMENTS = 1 << 13
 
 
-@with_shared_options
-def command(shared: Shared, file: File, arguments: Sizes = None, kernel: KernelName = None) -> None:
+def declare(parser: ArgumentParser) -> None:
+    declare_source(parser)
+    declare_pairs(parser)
+
+
+def command(shared: Shared, file: Path, kernel: str | None, arguments: list[str]) -> None:
     """Run the lowered kernels on edge and random inputs, against the definitions, and test users' combiners."""
     from reducegen.check import check_kernel
     from reducegen.check.combiners import check_combiners

@@ -1,14 +1,17 @@
 from __future__ import annotations
 
 import sys
+from argparse import ArgumentParser
 from enum import StrEnum, auto
 from pathlib import Path
-from typing import Annotated
-
-import typer
 
 from reducegen import pipeline
-from reducegen.cli.options import File, KernelName, Shared, selected_kernels, with_shared_options
+from reducegen.cli.options import (
+    Shared,
+    declare_source,
+    one_of,
+    selected_kernels,
+)
 from reducegen.cli.output import write_files
 from reducegen.errors import Error
 
@@ -24,14 +27,13 @@ class Output(StrEnum):
     SPIRV = auto()
 
 
-@with_shared_options
-def command(
-    shared: Shared,
-    file: File,
-    output: Annotated[Path | None, typer.Option("-o", "--output", help="Else standard output.", readable=False)] = None,
-    emit: Annotated[Output | None, typer.Option(help="What to write. Else the target's own code, such as PTX.")] = None,
-    kernel: KernelName = None,
-) -> None:
+def declare(parser: ArgumentParser) -> None:
+    declare_source(parser)
+    parser.add_argument("-o", "--output", type=Path, help="Else standard output.")
+    parser.add_argument("--emit", **one_of(Output), help="What to write. Else the target's own code, such as PTX.")
+
+
+def command(shared: Shared, file: Path, kernel: str | None, output: Path | None, emit: Output | None) -> None:
     """Write the target's code."""
     code = pipeline.emit(emit, selected_kernels(shared.unit(file), kernel))
     if output and output.exists() and output.samefile(file):

@@ -1,15 +1,26 @@
 from __future__ import annotations
 
+from argparse import ArgumentParser
+from pathlib import Path
 from typing import Any
 
-from reducegen.cli.options import AsJson, File, KernelName, Shared, selected_kernels, with_shared_options
+from reducegen.cli.options import (
+    Shared,
+    declare_json,
+    declare_source,
+    selected_kernels,
+)
 from reducegen.cli.output import print_json
 from reducegen.explanation import explain
 from reducegen.proof.report import listed
 
 
-@with_shared_options
-def command(shared: Shared, file: File, kernel: KernelName = None, as_json: AsJson = False) -> None:
+def declare(parser: ArgumentParser) -> None:
+    declare_source(parser)
+    declare_json(parser)
+
+
+def command(shared: Shared, file: Path, kernel: str | None, as_json: bool) -> None:
     """Show the recipe chosen for each collective, why, and what another floor would give."""
     entries = [entry for compiled in selected_kernels(shared.unit(file), kernel) for entry in explain(compiled)]
     if as_json:

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import functools
-import inspect
-import signal
 import sys
-from collections.abc import Callable
-from dataclasses import dataclass
+from argparse import ArgumentParser
+from dataclasses import dataclass, fields
+from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
-
-import typer
+from typing import Any
 
 from reducegen.errors import Source
 from reducegen.ir.ops import Strategy
@@ -21,23 +17,35 @@ from reducegen.pipeline import Compiled
 from reducegen.runtime.devices import DeviceName, choose_target
 from reducegen.runtime.params import read_params
 
-File = Annotated[Path, typer.Argument(help="A .rk file.", show_default=False, readable=False)]
-KernelName = Annotated[str | None, typer.Option("--kernel", help="Only this kernel.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+class UsageError(Exception):
+    """Arguments that parse, but make no sense."""
 
 
 @dataclass(frozen=True)
 class Shared:
-    arch: Annotated[
-        str | None, typer.Option(help="The target floor. Else REDUCEGEN_ARCH, else the GPU present, else sm_80.")
-    ] = None
-    define: Annotated[
-        list[str] | None, typer.Option("-D", metavar="NAME=VALUE", help="A type or constant parameter, such as T=f32.")
-    ] = None
-    strategy: Annotated[Strategy, typer.Option(help="Force the plain tree, or redux.")] = Strategy.AUTO
-    tune: Annotated[Tune, typer.Option(help="What to choose recipes for.")] = Tune.THROUGHPUT
-    fast_math: Annotated[bool, typer.Option("--fast-math", help="Allow fused multiply-adds and other orders.")] = False
-    device: Annotated[DeviceName, typer.Option(help="Where to run: auto is the GPU if there is one.")] = DeviceName.AUTO
+    arch: str | None
+    define: list[str] | None
+    strategy: Strategy
+    tune: Tune
+    fast_math: bool
+    device: DeviceName
+
+    @staticmethod
+    def declare(parser: ArgumentParser) -> None:
+        add = parser.add_argument_group("shared options").add_argument
+        add("--arch", help="The target floor. Else REDUCEGEN_ARCH, else the GPU present, else sm_80.")
+        add("-D", dest="define", action="append", metavar="NAME=VALUE", help="A type or constant, such as T=f32.")
+        add("--strategy", **one_of(Strategy), default="auto", help="Force the plain tree, or redux.")
+        add("--tune", **one_of(Tune), default="throughput", help="What to choose recipes for. Else throughput.")
+        add("--fast-math", action="store_true", help="Allow fused multiply-adds and other orders.")
+        add("--device", **one_of(DeviceName), default="auto", help="Where to run: auto is the GPU if there is one.")
+
+    @classmethod
+    def gathered(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """A command's arguments, with these under the one name `shared`."""
+        own = {field.name: given.pop(field.name) for field in fields(cls) if field.name in given}
+        return {**given, "shared": cls(**own)} if own else given
 
     def options(self) -> Options:
         return Options(choose_target(self.arch, self.device), self.strategy, self.tune, self.fast_math)
@@ -47,22 +55,25 @@ class Shared:
         return Unit(Source.read(file), self.options(), params, self.device)
 
 
-def with_shared_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Shows typer the fields of `Shared` in place of the command's first parameter."""
-    shared = inspect.signature(Shared, eval_str=True).parameters
-    own = list(inspect.signature(command, eval_str=True).parameters.values())[1:]
+def declare_source(parser: ArgumentParser, help: str = "A .rk file.", *, is_optional: bool = False) -> None:
+    """The file, which of its kernels, and how to compile them."""
+    parser.add_argument("file", type=Path, nargs="?" if is_optional else None, metavar="FILE", help=help)
+    parser.add_argument("--kernel", metavar="NAME", help="Only this kernel.")
+    Shared.declare(parser)
 
-    @functools.wraps(command, assigned=("__doc__",))
-    def expanded(**given: Any) -> None:
-        try:
-            command(Shared(**{name: given.pop(name) for name in shared}), **given)
-        except KeyboardInterrupt as interrupt:  # the CPU executor notes the loops that it was in
-            note("\n".join(["reducegen: interrupted", *getattr(interrupt, "__notes__", ())]))
-            raise typer.Exit(128 + signal.SIGINT) from None
 
-    expanded.__dict__["__signature__"] = inspect.Signature([*own, *shared.values()])
-    expanded.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *shared.values())}
-    return expanded
+def declare_pairs(parser: ArgumentParser, help: str = "Dimensions, scalars or inputs: n=1000 x=in.npy") -> None:
+    parser.add_argument("arguments", nargs="*", default=[], metavar="NAME=VALUE", help=help)
+
+
+def declare_json(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", dest="as_json", action="store_true", help="Print JSON.")
+
+
+def one_of(choices: type[StrEnum]) -> dict[str, Any]:
+    """Leaves an unknown word as it is, so that argparse lists the choices."""
+    members = {member.value: member for member in choices}
+    return {"type": lambda text: members.get(text, text), "choices": list(members)}
 
 
 def assignments(texts: list[str] | None) -> dict[str, str]:
@@ -70,9 +81,9 @@ def assignments(texts: list[str] | None) -> dict[str, str]:
     for text in texts or ():
         name, _, value = text.partition("=")
         if not (name and value):
-            raise typer.BadParameter(f"expected NAME=VALUE, found `{text}`")
+            raise UsageError(f"expected NAME=VALUE, found `{text}`")
         if name in pairs:
-            raise typer.BadParameter(f"`{name}` is given twice")
+            raise UsageError(f"`{name}` is given twice")
         pairs[name] = value
     return pairs
 

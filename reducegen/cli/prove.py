@@ -1,15 +1,21 @@
 from __future__ import annotations
 
 import os
+from argparse import ArgumentParser
 from collections import Counter
 from dataclasses import asdict
 from enum import StrEnum, auto
 from pathlib import Path
-from typing import Annotated
 
-import typer
-
-from reducegen.cli.options import AsJson, KernelName, Shared, note, selected_kernels, with_shared_options
+from reducegen.cli.options import (
+    Shared,
+    UsageError,
+    declare_json,
+    declare_source,
+    note,
+    one_of,
+    selected_kernels,
+)
 from reducegen.cli.output import print_json
 from reducegen.errors import Source
 from reducegen.progress import progress
@@ -22,25 +28,33 @@ class Expectation(StrEnum):
     DPP = auto()
 
 
-@with_shared_options
+def declare(parser: ArgumentParser) -> None:
+    declare_source(parser, "A .rk file, or anyone's .ptx.")
+    parser.add_argument("--expect", **one_of(Expectation), help="Fail unless the reductions take this path.")
+    parser.add_argument("--ptx", type=Path, help="Check this PTX against the source.")
+    parser.add_argument("--strict", action="store_true", help="Fail on a result that is unknown, too.")
+    parser.add_argument("--paths-only", action="store_true", help="Leave out the result proofs.")
+    declare_json(parser)
+
+
 def command(
     shared: Shared,
-    file: Annotated[Path, typer.Argument(help="A .rk file, or anyone's .ptx.", show_default=False, readable=False)],
-    expect: Annotated[Expectation | None, typer.Option(help="Fail unless the reductions take this path.")] = None,
-    kernel: KernelName = None,
-    ptx: Annotated[Path | None, typer.Option(help="Check this PTX against the source.", readable=False)] = None,
-    strict: Annotated[bool, typer.Option("--strict", help="Fail on a result that is unknown, too.")] = False,
-    paths_only: Annotated[bool, typer.Option("--paths-only", help="Leave out the result proofs.")] = False,
-    as_json: AsJson = False,
-) -> None:
+    file: Path,
+    kernel: str | None,
+    expect: Expectation | None,
+    ptx: Path | None,
+    strict: bool,
+    paths_only: bool,
+    as_json: bool,
+) -> int:
     """Check the code against the plan and the floor, and prove that each collective gives the right result."""
     if strict and paths_only:
-        raise typer.BadParameter("--strict asks for result proofs, which --paths-only leaves out")
+        raise UsageError("--strict asks for result proofs, which --paths-only leaves out")
     if file.suffix.lower() == ".ptx":
         if ptx:
-            raise typer.BadParameter("--ptx is checked against a .rk file, not against more PTX")
+            raise UsageError("--ptx is checked against a .rk file, not against more PTX")
         if strict:
-            raise typer.BadParameter("--strict needs a .rk file, which says what the results should be")
+            raise UsageError("--strict needs a .rk file, which says what the results should be")
         report = _prove_foreign(shared, file, kernel)
     else:
         unit = shared.unit(file)
@@ -57,7 +71,7 @@ def command(
         _print(report)
     for problem in report.all_problems:
         note(f"{file}: error: {problem}")
-    raise typer.Exit(0 if report.ok else 1)
+    return 0 if report.ok else 1
 
 
 def _prove_foreign(shared: Shared, file: Path, kernel: str | None) -> Report:

@@ -1,23 +1,30 @@
 from __future__ import annotations
 
 import signal
+from argparse import ArgumentParser
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Annotated
+from pathlib import Path
 
-import typer
-
-from reducegen.cli.options import File, KernelName, Shared, assignments, note, with_shared_options
+from reducegen.cli.options import (
+    Shared,
+    assignments,
+    declare_pairs,
+    declare_source,
+    note,
+)
 from reducegen.cli.output import write_files
 from reducegen.errors import LaunchError
 from reducegen.ir.ops import Print, walk
 from reducegen.runtime.devices import Simulator
 
-Pairs = Annotated[list[str] | None, typer.Argument(metavar="[NAME=VALUE]...", help="x=in.npy eps=1e-5 y=out.npy")]
+
+def declare(parser: ArgumentParser) -> None:
+    declare_source(parser)
+    declare_pairs(parser, "Arrays and scalars: x=in.npy eps=1e-5 y=out.npy")
 
 
-@with_shared_options
-def command(shared: Shared, file: File, arguments: Pairs = None, kernel: KernelName = None) -> None:
+def command(shared: Shared, file: Path, kernel: str | None, arguments: list[str]) -> None:
     """Run a kernel on .npy files. An output with no file named is printed; an inout file is updated."""
     from reducegen.cli.data import as_npy, read_arguments, refuse_unknown
 

@@ -1,11 +1,19 @@
 from __future__ import annotations
 
-from reducegen.cli.options import AsJson
+from argparse import ArgumentParser
+
+from reducegen.cli.options import (
+    declare_json,
+)
 from reducegen.cli.output import print_json, print_table
 from reducegen.targets import TARGETS, Feature
 
 
-def command(as_json: AsJson = False) -> None:
+def declare(parser: ArgumentParser) -> None:
+    declare_json(parser)
+
+
+def command(as_json: bool) -> None:
     """List the targets, and what each can do."""
     rows = [
         {
