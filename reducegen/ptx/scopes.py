@@ -1,7 +1,7 @@
 """Flattens a function's nested scopes without letting two names fall together.
 
-Inline assembly repeats its labels, and may declare a register that hides an outer one. Such names get a prefix that
-no PTX name can have. All others stay as they are written.
+Inline assembly repeats its labels, and may declare a register that hides an outer one, or that had another type in an
+earlier scope. Such names get a prefix that no PTX name can have. All others stay as they are written.
 """
 
 from __future__ import annotations
@@ -58,6 +58,7 @@ class _Flattener:
         self.body: list[Instruction | Label] = []
         self._scopes_seen = 0
         self._labels: set[str] = set()
+        self._shapes: dict[str, tuple[str, str, int | None]] = {}
         # Names are compared without their last digits, since `%r<9>` declares `%r1`.
         self._outer_stems: list[set[str]] = []
         self._renamings: list[_Renaming] = []
@@ -88,7 +89,9 @@ class _Flattener:
     def _declare(self, variable: Variable, stems: set[str], renaming: _Renaming) -> Variable:
         stem = variable.name.rstrip(digits)
         stems.add(stem)
-        if not any(stem in outer for outer in self._outer_stems):
+        shape = variable.space, variable.type, variable.size
+        differs_from_a_sibling = self._shapes.setdefault(variable.name, shape) != shape and self._outer_stems
+        if not (differs_from_a_sibling or any(stem in outer for outer in self._outer_stems)):
             return variable
         if variable.count is None:
             renaming.names.add(variable.name)

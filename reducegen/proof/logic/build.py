@@ -174,7 +174,24 @@ def _associative(op: str, width: int, args: Args, _: None) -> Term:
     operands = terms if bits == neutral else [*terms, const(width, bits)]
     if op in BITWISE and (simpler := _logic(op, operands) if width == 1 else _by_segments(op, operands)):
         return simpler
+    if op == "add" and len(operands) == 2 and (simpler := _rejoined(*operands) or _rejoined(*operands[::-1])):
+        return simpler
     return intern(op, width, tuple(sorted(operands, key=serial)))
+
+
+def _rejoined(total: Term, half: Term) -> Term | None:
+    """LLVM may add the two halves of a number to a total one after the other."""
+    if total.op == "add" and len(total.args) == 2 and half.op == "concat":
+        for rest, other in (total.args, total.args[::-1]):
+            if not _possible_ones(half) & _possible_ones(other):
+                return apply("add", rest, apply("or", half, other))
+    return None
+
+
+def _possible_ones(value: Term) -> int:
+    parts = segments(value)
+    masks = [part.param if part.op == "const" else ones(part.width) for part in parts]
+    return OPERATIONS["concat"](masks, 0, [part.width for part in parts])
 
 
 def _without_pairs(terms: list[Term]) -> list[Term]:

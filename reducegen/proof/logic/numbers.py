@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from reducegen.ir.types import Scalar
-from reducegen.proof.logic.build import any_of, apply, build, compare, ite, not_, resize
+from reducegen.ir.types import BF16, F32, Scalar
+from reducegen.proof.logic.build import any_of, apply, build, compare, concat, ite, not_, resize
 from reducegen.proof.logic.concrete import FLOATS, ones
 from reducegen.proof.logic.terms import Term, const, serial
 
@@ -84,6 +84,8 @@ def fused_multiply_add(left: Term, right: Term, addend: Term, fast_math: bool) -
 
 def convert(value: Term, source: Scalar, result: Scalar) -> Term:
     """Integers wrap. Floats round to the nearest; to an integer they are cut and saturate, and NaN gives 0."""
+    if (source, result) == (BF16, F32):
+        return concat(const(16, 0), value)
     if source.is_float and result.is_float:
         return value if source is result else build("fconvert", result.bits, (value,), (source, result))
     if source.is_float:

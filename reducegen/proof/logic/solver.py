@@ -14,7 +14,7 @@ from functools import lru_cache, reduce
 from random import Random
 from typing import Any
 
-from reducegen.ir.types import Scalar
+from reducegen.ir.types import BF16, F32, Scalar
 from reducegen.proof.logic.build import FLOAT_EXTREMES
 from reducegen.proof.logic.concrete import FLOATS, infinity, ones
 from reducegen.proof.logic.samples import pool
@@ -124,7 +124,16 @@ class _Translation:
         function = z3.Function(f"{term.op} {term.param}", *(arg.sort() for arg in args), z3.BitVecSort(width))
         if term.op in ("fadd", "fmul", "fma"):
             self.axioms.append(function(*args) == function(args[1], args[0], *args[2:]))
+        if term.op == "fconvert":
+            self._describe_conversion(args[0], function(*args), *term.param)
         return function(*args)
+
+    def _describe_conversion(self, value: Any, converted: Any, source: Scalar, result: Scalar) -> None:
+        z3, is_nan = self.z3, self._is_nan(value, source)
+        self.axioms.append(self._is_nan(converted, result) == is_nan)
+        if (source, result) == (F32, BF16):  # below sm_80, the code rounds with integers
+            rounded = z3.Extract(31, 16, value + 0x7FFF + (z3.LShR(value, 16) & 1))
+            self.axioms.append(z3.Or(is_nan, converted == rounded))
 
     def _bit(self, condition: Any) -> Any:
         return self.z3.If(condition, self.z3.BitVecVal(1, 1), self.z3.BitVecVal(0, 1))

@@ -47,7 +47,9 @@ class Context:
         self.everyone = (1 << registers.threads) - 1
         instructions = [item for item in body.body if isinstance(item, Instruction)]
         for instruction in instructions:
-            is_other_barrier = instruction.opcode in ("bar", "barrier") and "cluster" not in instruction.modifiers
+            is_other_barrier = instruction.opcode in ("bar", "barrier") and {"cluster", "warp"}.isdisjoint(
+                instruction.modifiers
+            )
             if instruction.opcode in ("call", "brx") or (is_other_barrier and not is_barrier(instruction)):
                 raise UnmodelledError(f"{where(instruction)} is not modelled")
         self.pointers = Pointers(registers, instructions)
