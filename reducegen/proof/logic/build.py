@@ -248,6 +248,10 @@ def _extract(_: str, width: int, args: Args, low: int) -> Term | None:
                 parts.append(extract(part, first - start, end - first))
             start += part.width
         return concat(*parts)
+    if low == 0 and value.op == "add":  # LLVM takes a sum's low word before an operand's high word is added
+        wholes = tuple(_with_high_bits(arg, width) for arg in value.args)
+        if wholes != value.args:
+            return extract(apply("add", *wholes), 0, width)
     # Bytes live in 16-bit registers, whose upper halves hold anything; and a parity is the low bit of a count.
     is_parity = width == 1 and value.op == "add" and all(arg.op in ("concat", "const") for arg in value.args)
     if low == 0 and (is_parity or (value.width, width) == (16, 8)):
@@ -256,6 +260,13 @@ def _extract(_: str, width: int, args: Args, low: int) -> Term | None:
         if value.op == "ite":
             return ite(value.args[0], *(extract(arg, 0, width) for arg in value.args[1:]))
     return None
+
+
+def _with_high_bits(value: Term, width: int) -> Term:
+    """The number of which a value holds just the low `width` bits; else the value."""
+    first = segments(value)[0]
+    is_low_word = value.op == "concat" and (first.op, first.param, first.width) == ("extract", 0, width)
+    return first.args[0] if is_low_word and first.args[0].width == value.width else value
 
 
 def _shift(op: str, width: int, args: Args, _: None) -> Term | None:

@@ -8,7 +8,7 @@ values.
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache, reduce
 from random import Random
@@ -28,19 +28,34 @@ _EFFORT = 16_000_000  # z3's count of its own steps, so that a verdict does not 
 class Answer:
     holds: bool
     gave_up: bool = False
-    counterexample: Mapping[Term, int] = field(default_factory=dict)
+    counterexample: tuple[int, ...] = ()  # the bits of its variables
 
 
-@lru_cache(maxsize=1 << 13)
+@dataclass(frozen=True, slots=True)
+class _Question:
+    """Equal for lemmas that are built alike, though their terms belong to different proofs."""
+
+    form: tuple[object, ...]
+    lemmas: list[Term] = field(compare=False)  # emptied once it is answered, so that the cache holds no terms
+
+
 def decide(lemma: Term) -> Answer:
     """Whether a flag is true for all values of its variables."""
     if lemma is TRUE:
         return Answer(True)
+    numbers = {term: number for number, term in enumerate(cone([lemma]))}
+    form = tuple((term.op, term.width, term.param, *map(numbers.get, term.args)) for term in numbers)
+    return _answer(_Question(form, [lemma]))
+
+
+@lru_cache(maxsize=1 << 11)
+def _answer(question: _Question) -> Answer:
+    lemma = question.lemmas.pop()
     found = find_counterexample(lemma)
     return ask_z3(lemma) if found is None else Answer(False, counterexample=found)
 
 
-def find_counterexample(lemma: Term) -> dict[Term, int] | None:
+def find_counterexample(lemma: Term) -> tuple[int, ...] | None:
     """By trying values, which costs far less than starting z3."""
     terms, random = cone([lemma]), Random(0)
     variables = [term for term in terms if term.op == "var"]
@@ -48,7 +63,7 @@ def find_counterexample(lemma: Term) -> dict[Term, int] | None:
         pools = {width: pool(random, width) for width in {term.width for term in variables}}
         values = {v: random.choice(pools[v.width]) if trial % 4 else random.getrandbits(v.width) for v in variables}
         if not evaluate(terms, values.__getitem__)[lemma]:
-            return values
+            return tuple(values.values())
     return None
 
 
@@ -65,7 +80,7 @@ def ask_z3(lemma: Term) -> Answer:
     if outcome != z3.sat:
         return Answer(outcome == z3.unsat, gave_up=outcome != z3.unsat)
     model = solver.model()
-    found = {term: model.eval(value, True).as_long() for term, value in translation.done.items() if term.op == "var"}
+    found = tuple(model.eval(value, True).as_long() for term, value in translation.done.items() if term.op == "var")
     return Answer(False, counterexample=found)
 
 

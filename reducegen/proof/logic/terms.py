@@ -24,7 +24,6 @@ class Term:
 
 _serials = itertools.count()
 _interned: dict[tuple[str, int, tuple[Term, ...], Any], Term] = {}
-_MOST_KEPT = 300_000
 
 
 def intern(op: str, width: int, args: tuple[Term, ...], param: Any = None) -> Term:
@@ -46,11 +45,10 @@ def variable(width: int, *name: object) -> Term:
 FALSE, TRUE = const(1, 0), const(1, 1)
 
 
-def forget_if_large() -> None:
-    """Bounds the memory of a long-lived process. Call it only between proofs."""
-    if len(_interned) > _MOST_KEPT:
-        _interned.clear()
-        _interned.update({("const", 1, (), term.param): term for term in (FALSE, TRUE)})
+def forget_all() -> None:
+    """Call it between proofs. Operands are ordered by age, so older terms would make a verdict depend on history."""
+    _interned.clear()
+    _interned.update({("const", 1, (), term.param): term for term in (FALSE, TRUE)})
 
 
 def serial(term: Term) -> int:

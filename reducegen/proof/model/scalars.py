@@ -145,7 +145,7 @@ def _float(name: str, type: Scalar, fast_math: bool) -> Meaning | None:
         case _ if name.endswith(".approx.ftz") and type is F32 and (function := name.split(".")[0]) in APPROXIMATED:
             return Meaning((type,), type, lambda value: build("approximate", 32, (value,), function))
         case "rcp.rn":
-            return Meaning((type,), type, partial(numbers.divide, const(type.bits, type.encode(1)), type=type))
+            return Meaning((type,), type, lambda value: numbers.divide(const(type.bits, type.encode(1)), value, type))
     return None
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
 from typing import NamedTuple
 
 from reducegen.ir.types import Scalar
@@ -49,6 +50,7 @@ class Facts:
             self.inputs |= {term: Fact(part, 1 << term.param[-1]) for term in column}
         self.suspects: list[int] = []  # bits from the counterexamples to lemmas, with which to seek a refutation
         self.has_given_up = False
+        self._decide = cache(decide)
 
     def piece(self, term: Term) -> Fact | None:
         """What a term stands for in a lemma: an input, or the total of several."""
@@ -79,10 +81,10 @@ class Facts:
     def holds(self, lemma: Term) -> bool:
         if self.has_given_up:  # one lemma that is too hard for z3 is followed by more, and each takes seconds
             return lemma is TRUE
-        answer = decide(lemma)
+        answer = self._decide(lemma)
         self.has_given_up = answer.gave_up
         if len(self.suspects) < 1024:
-            self.suspects += answer.counterexample.values()
+            self.suspects += answer.counterexample
         return answer.holds
 
 

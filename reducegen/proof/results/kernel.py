@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from reducegen.ir.ops import Collective, Exchange, Kernel, Scope, Vote, walk
 from reducegen.ir.plan import Site, spelling
 from reducegen.progress import Tell
-from reducegen.proof.logic.terms import forget_if_large
+from reducegen.proof.logic.terms import forget_all
 from reducegen.proof.model.context import Context, State
 from reducegen.proof.model.machine import Machine
 from reducegen.proof.model.outcomes import UndefinedError, UnmodelledError
@@ -40,7 +40,7 @@ def prove_results(
     wide = [op for op in walk(kernel.body) if isinstance(op, Collective) and _crosses_blocks(op, kernel)]
     wide_calls = {(op.call, op.span) for op in wide}
     with _LOCK:
-        forget_if_large()
+        forget_all()
         for site, findings in _findings(module, kernel, claimed, fast_math, tell):
             for call, found in zip(site.calls, findings, strict=True):
                 name = spelling(call) + " (each block)" * ((spelling(call), call.span) in wide_calls)

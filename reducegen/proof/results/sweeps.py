@@ -153,7 +153,7 @@ class Sweeps:
             return lemma is not None and self.facts.holds(lemma)
         # Most terms that are asked about are no total, and two items are enough to see that.
         if counterexample := find_counterexample(self._for_two_items(top, sweeps, part)):
-            self.facts.suspects += counterexample.values()
+            self.facts.suspects += counterexample
             return False
         return self.facts.holds(self._selection_lemma(top, sweeps, part))
 

@@ -117,8 +117,8 @@ class Totals:
             return first._replace(low=first.low + term.param)
         if own in BITWISE and term.op == "concat" and len(operands) == len(term.args) == 2:
             return first if facts[1] == first._replace(low=first.low + operands[0].width) else None
-        if own == "add" and term.op == "sub" and len(facts) == 2:
-            return _sum([first, facts[1]._replace(threads=facts[1].minus, minus=facts[1].threads)])
+        if own == "add" and term.op == "sub" and (len(facts) == 2 or term.args[0] is const(term.width, 0)):
+            return _sum([*facts[:-1], facts[-1]._replace(threads=facts[-1].minus, minus=facts[-1].threads)])
         if not (term.op == own or (is_loose_sum and term.op == "fsum")) or any(f.low != first.low for f in facts):
             return None
         if not all(self._is_neutral(arg, first.part) for arg in term.args if arg.op == "const"):
