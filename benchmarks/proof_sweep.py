@@ -57,27 +57,19 @@ def sweep_proofs(pool, every):
     return not any(count[False] for count in counts.values())
 
 
-def judge_mutants(work):
-    case, every = work
-    inputs, rows = mutants.hard_inputs(case), []
-    for mutant in list(mutants.mutants(case.ptx))[::every]:
-        verdict = case.prove(mutant.ptx).verdict
-        if verdict == "proved":
-            try:
-                outputs = mutants.run_model(case, mutant.ptx, inputs)
-                mutants.assert_owed_are_same(case, outputs, mutants.expected(case, inputs), mutant)
-            except AssertionError as error:
-                verdict = "wrongly proved"
-                print(f"WRONGLY PROVED: {error}", flush=True)
-        rows.append((mutant.kind, verdict))
-    return rows
+def judge_mutant(work):
+    case, mutant = mutants.CASES[work[0]], work[1]
+    verdict = mutants.judge(case, mutant)
+    if verdict == "wrongly proved":
+        print(f"WRONGLY PROVED: {case}; {mutant}", flush=True)
+    return mutant.kind, verdict
 
 
 def sweep_mutants(pool, every):
     counts = defaultdict(Counter)
-    for rows in pool.imap_unordered(judge_mutants, [(case, every) for case in mutants.CASES]):
-        for kind, verdict in rows:
-            counts[kind][verdict] += 1
+    work = [(number, mutant) for number, case in enumerate(mutants.CASES) for mutant in mutants.mutants(case.ptx)]
+    for kind, verdict in pool.imap_unordered(judge_mutant, work[::every], chunksize=8):
+        counts[kind][verdict] += 1
     total = sum(counts.values(), Counter())
     print("| mutation | mutants | refuted | unknown | proved, and harmless | proved, but wrong |\n" + "|---" * 6 + "|")
     for kind, count in [*sorted(counts.items()), ("all", total)]:

@@ -169,3 +169,17 @@ def run_model(case, ptx, inputs):
                 view = output.view(f"u{output.itemsize}")
                 view[start + ranks.start : start + ranks.stop : every] = [values[column[rank]] for rank in ranks]
     return outputs
+
+
+def judge(case, mutant):
+    """The prover's verdict; but "wrongly proved" if it proves a mutant whose results are not NumPy's."""
+    verdict = case.prove(mutant.ptx).verdict
+    if verdict == "proved":
+        inputs = hard_inputs(case)
+        outputs = run_model(case, mutant.ptx, inputs)
+        try:
+            assert outputs is not None
+            assert_owed_are_same(case, outputs, expected(case, inputs), mutant)
+        except AssertionError:
+            return "wrongly proved"
+    return verdict
