@@ -49,7 +49,7 @@ def test_the_code_works(page, has_gpu, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("REDUCEGEN_ARCH", "sm_80")
     Path("examples").symlink_to(EXAMPLES)
-    names = {"__name__": "page"}
+    names = {"__name__": __name__}
     for language, block in blocks_of(page):
         if language == "rk":
             named = re.match(r"// (\w+\.rk)\n", block)
