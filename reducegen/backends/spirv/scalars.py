@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from reducegen.backends.spirv.writer import FunctionWriter, Id
 from reducegen.ir.ops import Const, Opcode
-from reducegen.ir.types import BOOL, F32, U32, Scalar
+from reducegen.ir.types import BOOL, F32, I64, U32, U64, Scalar
 
 # For signed integers, and for unsigned ones.
 _INTEGER = {
@@ -91,6 +91,9 @@ def _integer(w: FunctionWriter, opcode: Opcode, type: Scalar, operands: Sequence
         case Opcode.MIN | Opcode.MAX:
             is_less = _integer(w, Opcode.LT, type, operands)
             return w.select(is_less, *(operands if opcode is Opcode.MIN else operands[::-1]))
+        case Opcode.LT | Opcode.LE if type is I64:  # Mesa 22 wrongly narrows a signed comparison with a widened i32
+            sign = w.module.constant(Const.of(I64, I64.lowest))
+            return _integer(w, opcode, U64, [w.binary("OpBitwiseXor", operand, sign) for operand in operands])
         case Opcode.REM if type.is_signed:  # Vulkan leaves OpSRem of a negative number undefined
             return w.binary("OpISub", first, w.binary("OpIMul", w.binary("OpSDiv", *operands), operands[1]))
         case Opcode.POPCOUNT | Opcode.LEADING_ZEROS:
