@@ -69,6 +69,8 @@ class _KernelEmitter(RegionEmitter):
         kernel, module, w = self.kernel, self.module, self.w
         scalars = [item.value for item in (*kernel.parameters, *kernel.dimensions) if isinstance(item, Argument)]
         self.values.update((value, self.memory.argument(at, value.type)) for at, value in enumerate(scalars))
+        if kernel.threads % self.size:  # Mesa 22's lavapipe runs loops for the lanes that the last subgroup lacks
+            self.enters_loops = w.binary("OpULessThan", self._rank(), module.u32(kernel.threads))
         self.region(kernel.body)
         w.finish()
         interface = " ".join(self.memory.variables.values())
@@ -145,14 +147,17 @@ class _KernelEmitter(RegionEmitter):
             return w.let(self.lane.type, "OpCompositeExtract", vector, op.axis)
         if op.name == "lane":
             return self.lane
-        subgroup = self.memory.built_in("SubgroupId")
         if op.name == "subgroup_id":
-            return subgroup
-        # Not LocalInvocationIndex, which Vulkan does not tie to the lanes.
-        place = w.binary("OpIAdd", w.binary("OpIMul", subgroup, u32(self.size)), self.lane)
+            return self.memory.built_in("SubgroupId")
+        place = self._rank()
         if (stride := math.prod(block[: op.axis])) > 1:
             place = w.binary("OpUDiv", place, u32(stride))
         return w.binary("OpUMod", place, u32(block[op.axis])) if math.prod(block[op.axis + 1 :]) > 1 else place
+
+    def _rank(self) -> Id:
+        """Not LocalInvocationIndex, which Vulkan does not tie to the lanes."""
+        first = self.w.binary("OpIMul", self.memory.built_in("SubgroupId"), self.module.u32(self.size))
+        return self.w.binary("OpIAdd", first, self.lane)
 
     def _across(self, capability: str, name: str, type: str, *operands: object) -> Id:
         self.module.require(f"GroupNonUniform{capability}")

@@ -15,6 +15,7 @@ class RegionEmitter:
     def __init__(self, w: FunctionWriter) -> None:
         self.w, self.module = w, w.module
         self.values: dict[Operand, Id] = {}
+        self.enters_loops: Id | None = None  # else every lane does
 
     def read(self, operands: Sequence[Operand]) -> list[Id]:
         return [self.module.constant(item) if isinstance(item, Const) else self.values[item] for item in operands]
@@ -74,7 +75,8 @@ class RegionEmitter:
         w.do("OpBranch", head)
         w.start(head)
         first_phi = len(w.lines)
-        again, *phis = (w.let(value.type, "OpPhi", value, before) for value in (self.module.constant(TRUE), *initial))
+        enters = self.enters_loops or self.module.constant(TRUE)
+        again, *phis = (w.let(value.type, "OpPhi", value, before) for value in (enters, *initial))
         w.do("OpLoopMerge", after, latch, "None")
         w.do("OpBranchConditional", again, inside, after)
         w.start(inside)
