@@ -122,15 +122,15 @@ class Unit:
         if self.options.target.backend != "nvptx":
             from reducegen.proof.vendors import prove_vendor
 
-            sites = {compiled.written.name: compiled.sites for compiled in kernels}
+            sites = {compiled.written.symbol: compiled.sites for compiled in kernels}
             return prove_vendor(emit(None, kernels), self.options.target, sites, ptx, results)
         code = parse_ptx(ptx or Source(f"the PTX of {self.source.name}", str(emit("ptx", kernels))), tell)
-        plans = {compiled.written.name: compiled.sites for compiled in kernels}
+        plans = {compiled.written.symbol: compiled.sites for compiled in kernels}
         report = prove_plans(code, self.options.target.name, plans, is_own=ptx is None)
         if results:
             from reducegen.proof.results.kernel import prove_results
 
-            written = {compiled.written.name: compiled.written for compiled in kernels}
+            written = {compiled.written.symbol: compiled.written for compiled in kernels}
             for entry in report.kernels:
                 kernel = written[entry.name]
                 report.assume(prove_results(entry, code, kernel, plans[entry.name], self.options.fast_math, tell))

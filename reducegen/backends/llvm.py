@@ -84,7 +84,7 @@ class KernelEmitter(ABC):
             size = math.prod(size.bits for size in array.shape if isinstance(size, Const)) * array.element.bytes
             shared.append(f"{self.pointers[array].name} = internal addrspace(3) global [{size} x i8] undef, align 16")
         self.region(kernel.body)
-        head = f"define {self.calling_convention} void @{kernel.name}({', '.join(parameters)})"
+        head = f"define {self.calling_convention} void @{kernel.symbol}({', '.join(parameters)})"
         return "\n".join(
             [*shared, f"{head} convergent nounwind {self.attributes()} {{", *self.w.lines, "  ret void", "}", ""]
         )

@@ -441,6 +441,12 @@ class Kernel:
     assumptions: Assumptions = Assumptions()
 
     @property
+    def symbol(self) -> str:
+        """Its name in the target's code, with a `$` if ptxas keeps the name, or a parameter may have it."""
+        is_taken = self.name in ("_", "A7", "WARP_SZ", "function_name", "inlined_at")
+        return self.name + "$" * (is_taken or self.name.rstrip("0123456789").endswith("_param_"))
+
+    @property
     def threads(self) -> int:
         return self.block[0] * self.block[1] * self.block[2]
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 
 from reducegen.proof.steps import Step, read_mark
 
-_KERNEL = re.compile(r"^(\w+):.*?^\s*\.amdhsa_kernel \1$", re.MULTILINE | re.DOTALL)
+_KERNEL = re.compile(r"^([\w$]+):.*?^\s*\.amdhsa_kernel \1$", re.MULTILINE | re.DOTALL)
 _SPILL = re.compile(r"v_writelane_b32 (v\d+), \w+, (\d+)")  # LLVM parks scalar registers in lanes
 _BLOCK = re.compile(r"\.LBB\d+_\d+")
 _CONTROL = re.compile(r"(quad_perm|dpp8|(?:row|wave)_(?!mask)\w+)(?::\[?([\d,]+))?")

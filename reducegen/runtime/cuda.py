@@ -97,7 +97,7 @@ class Gpu:
             ptx = str(emit("ptx", [replace(compiled, lowered=kernel)])).encode()
             strides = sum(len(array.shape) for array in kernel.arrays if array.name in assumptions.strided)
             count = len(kernel.parameters) + len(kernel.dimensions) + strides
-            versions[assumptions] = Function(self, ptx, kernel.name, kernel.block, count)
+            versions[assumptions] = Function(self, ptx, kernel.symbol, kernel.block, count)
         return versions[assumptions]
 
     def unload(self, module: object) -> None:

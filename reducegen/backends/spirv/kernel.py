@@ -74,7 +74,7 @@ class _KernelEmitter(RegionEmitter):
         self.region(kernel.body)
         w.finish()
         interface = " ".join(self.memory.variables.values())
-        module.entry_points.append(f'OpEntryPoint GLCompute {w.name} "{kernel.name}" {interface}')
+        module.entry_points.append(f'OpEntryPoint GLCompute {w.name} "{kernel.symbol}" {interface}')
         # One row, since drivers need not pack the rows of a block into subgroups as the language does.
         module.modes.append(f"OpExecutionMode {w.name} LocalSize {kernel.threads} 1 1")
         for width in sorted(w.float_widths):

@@ -82,7 +82,7 @@ def _findings(
 
 
 def _context(module: PtxModule, kernel: Kernel, fast_math: bool) -> Context:
-    function = next(function for function in module.functions if function.is_kernel and function.name == kernel.name)
+    function = next(function for function in module.functions if function.is_kernel and function.name == kernel.symbol)
     block = next((directive.values for directive in function.directives if directive.name == "reqntid"), None)
     body = MarkedBody(function)
     if not body.marks:

@@ -58,7 +58,7 @@ class VulkanDevice:
         check_kernel(self.adapter, kernel, target, assembly)
         code, buffers = to_binary(assembly, target), 1 + len(kernel.arrays)
         with reporting(f"load `{kernel.name}`"):
-            return self._queue.pipeline(code, kernel.name, buffers, kernel.threads, target.subgroup_size)
+            return self._queue.pipeline(code, kernel.symbol, buffers, kernel.threads, target.subgroup_size)
 
     def _check_subgroups(self, kernel: Kernel, target: Target) -> None:
         """Vulkan does not say how a block with a tail is split, and lavapipe can run fewer lanes than it reports."""
