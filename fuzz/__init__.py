@@ -1,1 +1,1 @@
-"""Random kernels and mutated text, put through the whole compiler. docs/errors.md says how to run it."""
+"""Random kernels and mutated text, put through the whole compiler. docs/fuzzing.md says how to run it."""

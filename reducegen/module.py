@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 from collections.abc import Mapping
 from enum import StrEnum
@@ -208,7 +209,7 @@ def _read(source: object) -> Source:
         raise CompileError(f"the source must be a str of .rk text or a Path, not a {type(source).__name__}")
     if source.endswith(".rk") and "{" not in source:
         raise CompileError(f"`{source}` looks like a file name, but a str is source text", hint="pass `Path(...)`")
-    return Source("<source>", source.removeprefix("\ufeff"))
+    return Source("<source>", io.StringIO(source.removeprefix("\ufeff"), newline=None).read())
 
 
 def _option(choices: type[Choice], name: str, value: str) -> Choice:

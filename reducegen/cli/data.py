@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import io
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -14,6 +16,8 @@ from reducegen.frontend.program import Signature
 from reducegen.ir.types import BF16
 from reducegen.runtime.params import read_number
 from reducegen.sim.scalars import DTYPES, Data
+
+_SAVE = "write one array of numbers with `numpy.save`; .npz, pickled and text files are not read"
 
 
 @dataclass
@@ -29,10 +33,11 @@ def read_arguments(signature: Signature, pairs: Mapping[str, str]) -> Arguments:
     access = {p.name: p.access for p in signature.parameters if p.dimension_names is not None}
     for name, text in pairs.items():
         if name in access:
+            path = Path(os.path.expanduser(text))  # zsh and sh leave a `~` after `=` alone
             if access[name] != "out":
-                arguments.arrays[name] = _load(name, Path(text))
+                arguments.arrays[name] = _load(name, path)
             if access[name] != "in":
-                arguments.destinations[name] = Path(text)
+                arguments.destinations[name] = path
         elif name in _names(signature):
             if (number := read_number(text)) is None:
                 raise LaunchError(f"argument `{name}` must be a number, not `{text}`")
@@ -58,12 +63,17 @@ def _names(signature: Signature) -> set[str]:
 def _load(name: str, path: Path) -> Data:
     try:
         with path.open("rb") as file:
-            data: Data = np.lib.format.read_array(file, allow_pickle=False)
+            # Given a real file, NumPy would seek, which a pipe cannot.
+            data: Data = np.lib.format.read_array(SimpleNamespace(read=file.read), allow_pickle=False)
+            goes_on = file.read(1)
     except OSError as error:
         raise LaunchError(f"cannot read {path} for `{name}`: {error.strerror or error}") from None
+    except MemoryError as error:
+        raise LaunchError(f"there is no room for {path}, for `{name}`: {error}") from None
     except Exception as error:  # NumPy's header parser raises many kinds
-        hint = "write it with `numpy.save`, from an array of numbers"
-        raise LaunchError(f"{path}, for `{name}`, is not a whole .npy array: {error}", hint=hint) from None
+        raise LaunchError(f"{path}, for `{name}`, is not a whole .npy array: {error}", hint=_SAVE) from None
+    if goes_on:
+        raise LaunchError(f"{path}, for `{name}`, goes on after its first array", hint=_SAVE)
     return data.view(DTYPES[BF16]) if data.dtype == "V2" else data  # how NumPy saves bfloat16
 
 

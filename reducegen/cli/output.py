@@ -5,8 +5,9 @@ from __future__ import annotations
 import json
 import os
 import re
+import stat
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -38,19 +39,41 @@ def print_json(data: object) -> None:
     print(json.dumps(data, indent=2))
 
 
+def check_outputs(paths: Iterable[Path], source: Path) -> None:
+    """Refuses, before the work starts, outputs that would overwrite the source or each other."""
+    taken = {os.path.realpath(source): "the source file"}
+    for path in paths:
+        if (real := os.path.realpath(path)) in taken:
+            raise Error(f"{path} is {taken[real]}, and would be lost")
+        if real != os.devnull:
+            taken[real] = "named for two outputs"
+
+
 def write_files(contents: Mapping[Path, bytes]) -> None:
     """Writes beside each file first, so that a failure leaves all of them as they were."""
     drafts: dict[Path, Path] = {}
     try:
         with ExitStack() as stack:
             for path, content in contents.items():
-                if path.exists() and not path.is_file():  # a device or a pipe cannot be replaced
+                mode = _mode(path)
+                if mode is not None and not stat.S_ISREG(mode):  # a device or a pipe cannot be replaced
                     path.write_bytes(content)
                     continue
+                if mode is not None:
+                    path.open("ab").close()  # a rename would replace a read-only file too
                 drafts[path] = draft = path.resolve().with_name(f".reducegen-{os.getpid()}-{len(drafts)}")
                 stack.callback(draft.unlink, missing_ok=True)
                 draft.write_bytes(content)
+                if mode is not None:
+                    draft.chmod(stat.S_IMODE(mode))
             for path, draft in drafts.items():
                 draft.replace(path.resolve())
     except OSError as error:
         raise Error(f"cannot write {path}: {error.strerror}") from None
+
+
+def _mode(path: Path) -> int | None:
+    try:
+        return path.stat().st_mode
+    except FileNotFoundError:
+        return None

@@ -13,7 +13,7 @@ from reducegen.cli.options import (
     declare_source,
     note,
 )
-from reducegen.cli.output import write_files
+from reducegen.cli.output import check_outputs, write_files
 from reducegen.errors import LaunchError
 from reducegen.ir.ops import Print, walk
 from reducegen.runtime.devices import Simulator
@@ -37,8 +37,7 @@ def command(shared: Shared, file: Path, kernel: str | None, arguments: list[str]
     signature = unit.signatures[name]
     refuse_unknown([signature], pairs)
     given = read_arguments(signature, pairs)
-    if len({path.resolve() for path in given.destinations.values()}) < len(given.destinations):
-        raise LaunchError("two outputs name the same file, so one would be lost")
+    check_outputs(given.destinations.values(), file)
     on_gpu = not isinstance(unit.device, Simulator)
     with _ended_by_interrupt() if on_gpu else nullcontext():
         returned = unit.function(name)(**given.arrays, **given.numbers)
