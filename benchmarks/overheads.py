@@ -67,10 +67,12 @@ def calls():
 
     print(torch.cuda.get_device_name())
     module = reducegen.compile(EXAMPLES / "softmax.rk")
-    for cols in (64, 128, 256, 512, 1024, 2048, 4096):  # each is a new kernel; the first warms both compilers up
+    compiles = []
+    for cols in (64, 32, 128, 256, 512, 1024, 2048, 4096):  # each is a new kernel; the first warms both compilers up
         x, y = (torch.randn(64, cols, device="cuda") for _ in range(2))
-        new, peer = seconds(module.softmax, x, y), seconds(triton, x, y)
-        print(f"new softmax of {cols}: {new * 1e3:.0f} ms; Triton {peer * 1e3:.0f} ms; {new / peer:.2f}x")
+        compiles.append((seconds(module.softmax, x, y), seconds(triton, x, y)))
+    for name, (new, peer) in {"first": compiles[0], "new": map(median, zip(*compiles[1:], strict=True))}.items():
+        print(f"{name} softmax: {new * 1e3:.0f} ms; Triton {peer * 1e3:.0f} ms; {new / peer:.2f}x")
     x, y = (torch.randn(64, 1024, device="cuda") for _ in range(2))
     arms = {
         "Triton": lambda: plain_softmax[(64,)](x, y, 1024, 1024),
