@@ -6,6 +6,7 @@ It needs no GPU. It fails if a collective is not proved, or if a mutant that cha
 """
 
 import argparse
+import gc
 import random
 import re
 import sys
@@ -40,20 +41,25 @@ def prove_call(call):
 def sweep_proofs(pool, every):
     calls = list(every_call())
     random.Random(0).shuffle(calls)
-    counts, times = defaultdict(Counter), []
+    counts, times, recipes = defaultdict(Counter), [], set()
     for done, rows in enumerate(pool.imap_unordered(prove_call, calls[::every], chunksize=4)):
-        print(f"{done} of {len(calls[::every])} calls", end="\r", file=sys.stderr)
+        if sys.stderr.isatty():
+            print(f"{done} of {len(calls[::every])} calls", end="\r", file=sys.stderr)
         for case, verdict, seconds in rows:
             counts[case.arch][verdict == "proved"] += 1
+            recipes.add(case.recipe)
             times += [(seconds, str(case))] * (seconds is not None)
             if verdict != "proved":
                 print(f"NOT PROVED: {case}: {verdict}", flush=True)
     print("| floor | kernels | proved |\n|---|---|---|")
     for arch in FLOORS:
         print(f"| {arch} | {counts[arch].total()} | {counts[arch][True]} |")
+    print(f"{len(recipes)} recipes: {', '.join(sorted(recipes))}")
     times.sort()
-    print(f"{len(times)} distinct; CPU seconds: median {times[len(times) // 2][0]:.2f}, slowest:")
-    print("\n".join(f"  {seconds:.1f} {case}" for seconds, case in times[:-6:-1]), flush=True)
+    print(
+        f"{len(calls[::every])} calls, {len(times)} distinct kernels; CPU seconds: median {times[len(times) // 2][0]:.2f}, slowest:"
+    )
+    print("\n".join(f"  {seconds:.1f} {case}" for seconds, case in times[:-11:-1]), flush=True)
     return not any(count[False] for count in counts.values())
 
 
@@ -90,7 +96,7 @@ def main():
         or min(arguments.every, 1 if arguments.jobs is None else arguments.jobs) < 1
     ):
         parser.error("the parts are `proofs` and `mutants`, and the numbers must be positive")
-    with Pool(arguments.jobs) as pool:
+    with Pool(arguments.jobs, gc.set_threshold, [100_000]) as pool:  # as the command sets it
         passed = [sweeps[part](pool, arguments.every) for part in arguments.parts or sweeps]
     sys.exit(0 if all(passed) else 1)
 

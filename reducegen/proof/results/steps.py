@@ -23,16 +23,17 @@ class Step:
         self.pieces = {fact.threads for fact in self.cuts.values() if not fact.threads & ~threads}
         self.totals: dict[int, Parts] = {}
         self.marked: dict[int, Parts] = {}  # the variables of each set that is not split further
-        self.renamed: dict[Term, Term] = {}
+        self.free: dict[Term, Term] = {}  # numbered apart from the totals, so that all groups of a warp share a lemma
 
     def lemmas(self, term: Term, parts: list[int]) -> list[Term]:
         """For each part, the lemma that `term` is that part of the total."""
         expected = self._expected()
         taken: set[tuple[int, int]] = set()
+        stand_ins = {}
         for cut, fact in self.cuts.items():
-            self.renamed[cut] = self._stand_in(cut, fact, is_first=fact[:2] not in taken)
+            stand_ins[cut] = self._stand_in(cut, fact, is_first=fact[:2] not in taken)
             taken.add(fact[:2])
-        actual = self.outline.shape(term, {cut: self._rename(cut) for cut in self.outline.cuts})
+        actual = self.outline.shape(term, {cut: stand_ins.get(cut) or self._rename(cut) for cut in self.outline.cuts})
         is_outside = not_(all_of(*map(self.claim.admits, self.marked.values())))
         return [any_of(is_outside, same(actual, expected[part], self.claim.types[part])) for part in parts]
 
@@ -77,4 +78,4 @@ class Step:
         return extract(value, fact.low, cut.width)
 
     def _rename(self, term: Term) -> Term:
-        return self.renamed.setdefault(term, variable(term.width, "free", len(self.renamed)))
+        return self.free.setdefault(term, variable(term.width, "free", len(self.free)))
