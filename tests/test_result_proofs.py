@@ -44,6 +44,10 @@ def test_a_sample_of_the_collectives_under_each_recipe_and_floor(call):
         assert (report.verdict, report.all_problems) == ("proved", []), case
 
 
+def test_the_hardest_lemmas_in_which_a_total_meets_a_part_of_itself_again():
+    assert Case("block", "reduce_all", "argmax", "f64", 5, 384, "sm_80", "tree", "i64").prove().verdict == "proved"
+
+
 @pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.rk")), ids=lambda path: path.stem)
 def test_the_examples(path):
     params = {"T": "f32", "COLS": 1000} if path.stem == "softmax" else {}

@@ -20,7 +20,7 @@ from reducegen.proof.logic.concrete import FLOATS, infinity, ones
 from reducegen.proof.logic.samples import pool
 from reducegen.proof.logic.terms import TRUE, Term, cone, evaluate
 
-_TRIALS = 48
+_TRIALS = 96
 _EFFORT = 16_000_000  # z3's count of its own steps, so that a verdict does not depend on the machine: a few seconds
 
 
@@ -59,9 +59,11 @@ def find_counterexample(lemma: Term) -> tuple[int, ...] | None:
     """By trying values, which costs far less than starting z3."""
     terms, random = cone([lemma]), Random(0)
     variables = [term for term in terms if term.op == "var"]
+    widths = sorted({term.width for term in variables})
     for trial in range(_TRIALS):
-        pools = {width: pool(random, width) for width in {term.width for term in variables}}
-        values = {v: random.choice(pools[v.width]) if trial % 4 else random.getrandbits(v.width) for v in variables}
+        # Every other trial has only zeros of both signs, on which alone a maximum and an argmax differ.
+        pools = {width: [0, 1 << (width - 1)] if trial % 2 else pool(random, width) for width in widths}
+        values = {v: random.choice(pools[v.width]) if trial % 8 else random.getrandbits(v.width) for v in variables}
         if not evaluate(terms, values.__getitem__)[lemma]:
             return tuple(values.values())
     return None

@@ -38,7 +38,13 @@ class Step:
         return [any_of(is_outside, same(actual, expected[part], self.claim.types[part])) for part in parts]
 
     def _expected(self) -> Parts:
-        claim, total = self.claim, self._total(self.threads)
+        claim, finer = self.claim, sorted(self.pieces - {self.threads})
+        rest = self.threads & ~reduce(or_, finer, 0)
+        if claim.is_selective and self.threads in self.pieces and finer and rest:
+            # The total meets a part of itself again. However deep that part lies, one variable does for the rest.
+            self.totals[self.threads] = reduce(claim.combine, map(self._leaf, (rest, *finer)))
+            return self.totals[self.threads]
+        total = self._total(self.threads)
         disjoint = sum(self.pieces) == self.threads
         is_covered = reduce(or_, self.pieces, 0) == self.threads and (disjoint or claim.is_selective)
         if claim.is_order_free and is_covered and not self.pieces <= self.totals.keys():
