@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import zlib
 from functools import cache
 from pathlib import Path
 from random import Random
@@ -11,6 +12,8 @@ from fuzz.programs import generate
 from fuzz.trials import Outcome, failure
 from reducegen import Error, pipeline
 from reducegen.errors import Source
+from reducegen.ir.monoids import OPERATORS
+from reducegen.ir.types import F32
 from reducegen.module import open_unit
 from reducegen.proof.paths import prove_foreign
 from reducegen.ptx import parse_ptx
@@ -28,6 +31,23 @@ _WORDS = {
     "ptx": "version target entry func visible reg param shared global pred b32 f32 v4 loc file section pragma align "
     "bra call ret redux shfl sync bar sm_52 sm_100a %r1 %tid _ alias extern",
 }
+# A token that is swapped for another of its family mostly leaves a program that the back ends get to see.
+_FAMILIES = [
+    family.split()
+    for family in (
+        "bool i8 u8 i16 u16 i32 u32 i64 u64 f16 bf16 f32 f64",
+        "0 1 2 3 5 7 31 32 33 63 64 127 255 256 1023 1024 65535 2147483647 4294967296",
+        "+ - * / % & | ^",
+        "min max nanmin nanmax pow copysign ceil_div",
+        "abs exp log sqrt rsqrt tanh sin floor popcount",
+        "subgroup block",
+        "thread_id block_id block_dim grid_dim global_id",
+        "break continue return",
+        "let var",
+        " ".join(f"{kind}_{op}" for kind in ("reduce", "reduce_all", "inclusive", "exclusive") for op in OPERATORS),
+    )
+]
+_ARCHS = ("sm_52", "sm_80", "sm_90", "sm_100a", "gfx942", "gfx1201", "vulkan-32")
 
 
 @cache
@@ -43,9 +63,18 @@ def mutant(seed: int, language: str) -> str:
     if language == "rk" and random.random() < 0.4:
         text = generate(seed, "cpu", [TARGETS["sm_90"]]).trial().source
     tokens = _TOKEN.findall(re.sub(r"^\s*//.*\n", "", text, flags=re.MULTILINE))
+    is_gentle = language == "rk" and random.random() < 0.5
     for _ in range(random.choice([1, 1, 1, 2, 3, 8])):
-        _mutate(random, tokens, _WORDS[language].split())
+        if is_gentle:
+            _swap(random, tokens)
+        else:
+            _mutate(random, tokens, _WORDS[language].split())
     return "".join(tokens)
+
+
+def _swap(random: Random, tokens: list[str]) -> None:
+    at, family = random.choice([(at, f) for at, token in enumerate(tokens) for f in _FAMILIES if token in f])
+    tokens[at] = random.choice(family)
 
 
 def _mutate(random: Random, tokens: list[str], vocabulary: list[str]) -> None:
@@ -78,6 +107,15 @@ def _mutate(random: Random, tokens: list[str], vocabulary: list[str]) -> None:
             tokens[:] = _TOKEN.findall("".join(lines))
 
 
+def _compile(text: str) -> None:
+    """The first kernel's heading picks the target, which so stays the same as the body is shrunk."""
+    heading = text.partition("kernel ")[2].partition(")")[0]
+    unit = open_unit(text, _ARCHS[zlib.crc32(heading.encode()) % len(_ARCHS)], "cpu")
+    required = {name for signature in unit.signatures.values() for name in signature.required}
+    unit.params = {name: 128 if f"const {name}" in text else F32 for name in required}
+    pipeline.emit(None, unit.kernels())
+
+
 def attempt_text(text: str, language: str) -> Outcome:
     try:
         try:
@@ -85,7 +123,7 @@ def attempt_text(text: str, language: str) -> Outcome:
                 module = parse_ptx(Source("mutant.ptx", text))
                 prove_foreign(module, module.target, None)
             else:
-                pipeline.emit(None, open_unit(text, "sm_90", "cpu").kernels())
+                _compile(text)
         except Error as error:
             if "internal" not in error.message:
                 return Outcome("refused", str(error))
