@@ -115,8 +115,9 @@ def _compile(source: str, settings: Settings) -> pipeline.Compiled:
 
 def _emit(compiled: pipeline.Compiled, assemble: bool) -> None:
     target, code = compiled.options.target, pipeline.emit(None, [compiled])
-    if assemble and target.backend == "nvptx":  # ptxas reads the PTX of older floors, but no longer builds for them
-        to_cubin(str(code), target if capability(target.name) >= 75 else find_target("sm_75"))
+    if assemble and target.backend == "nvptx":  # ptxas 13 reads the PTX of older floors, but builds for later names
+        gpu = "sm_75" if capability(target.name) < 75 else target.name.replace("sm_101", "sm_110")
+        to_cubin(str(code), find_target(gpu))
     elif assemble and target.backend == "spirv":
         command = ["spirv-val", "--target-env", "vulkan1.2", "-"]
         if (checked := subprocess.run(command, input=code, capture_output=True, check=False)).returncode:
