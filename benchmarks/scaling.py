@@ -1,6 +1,6 @@
 """How compile time and memory grow with the input, and how soon an input past a limit is refused.
 
-python benchmarks/scaling.py [NAME ...]
+[REDUCEGEN_ARCH=gfx942] python benchmarks/scaling.py [NAME ...]
 
 Each figure comes from a fresh process that is capped at 2 GB, with an empty cache.
 """
@@ -39,6 +39,7 @@ def call_chain(count, step):
 # Each has a usual size. The compiler takes ten times that.
 GROWING = {
     "statements": (200, lambda n: kernel(lines(n, "v = fma(v, x[i + @], @.5);"))),
+    "integer sums": (50, lambda n: kernel(lines(n, "v += f32(i32(x[i + @]) + 1);"))),
     "branches": (50, lambda n: kernel(lines(n, "if v > @ { v = x[i + @]; }"))),
     "loops": (10, lambda n: kernel(lines(n, "for j in range(@, n, 64) { v += x[j]; }"))),
     "kernels": (10, lambda n: "".join(kernel("v = block.reduce_all_add(v);", name=f"k{at}") for at in range(n))),
@@ -77,17 +78,19 @@ PAST_A_LIMIT = {
 
 
 def measure_here(path):
-    """Seconds of CPU to the IR and to PTX, and megabytes, beyond what a kernel of one line takes."""
+    """Seconds of CPU to the IR and to the target's code, and megabytes, beyond what a kernel of one line takes."""
     resource.setrlimit(resource.RLIMIT_AS, (_CAP, _CAP))
-    import reducegen
+    from reducegen import CompileError
+    from reducegen.module import open_unit
+    from reducegen.pipeline import emit
 
-    assert reducegen.compile(kernel("v = exp(block.reduce_all_add(v));"), "sm_80", device="cpu").ptx
+    emit(None, open_unit(kernel("v = exp(block.reduce_all_add(v));"), None, "cpu").kernels())
     memory, start, lowered, refusal = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.process_time(), 0, None
     try:
-        module = reducegen.compile(Path(path), "sm_80", device="cpu")
+        kernels = open_unit(Path(path), None, "cpu").kernels()
         lowered = time.process_time() - start
-        assert module.ptx
-    except reducegen.CompileError as error:
+        emit(None, kernels)
+    except CompileError as error:
         refusal = error.message
     megabytes = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - memory) / 1024
     print(json.dumps([lowered, time.process_time() - start, megabytes, refusal]))
@@ -101,7 +104,7 @@ def measure(source):
 
 
 def main(names):
-    print("| input | sizes | to IR, s | to PTX, s | memory, MB |\n|---|---|---|---|---|")
+    print("| input | sizes | to IR, s | to code, s | memory, MB |\n|---|---|---|---|---|")
     for name, (usual, make) in GROWING.items():
         if name in (names or GROWING):
             small, large = (measure(make(size)) for size in (usual, int(usual * 10)))
