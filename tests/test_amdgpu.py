@@ -141,7 +141,7 @@ def test_a_spilled_scalar_is_not_taken_for_a_move_between_lanes():
 @pytest.mark.parametrize(
     "body, message",
     [
-        ("shared big: f32[16385]; big[x] = 1; let y = u32(big[0]);", "65552 bytes of shared memory, but gfx942 has"),
+        ("shared big: f32[16385]; big[x] = 1; let y = u32(big[0]);", "65540 bytes of shared memory, but gfx942 has"),
         ("let y = subgroup.reduce_all_add(x, strategy=redux);", "gfx942 lacks redux"),
     ],
 )
