@@ -129,6 +129,19 @@ def test_compiling_loads_no_gpu_library_or_solver():
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "\n"
 
 
+def test_ops_needs_no_import_of_its_own():
+    script = "import numpy, reducegen; print(reducegen.ops.sum(numpy.arange(5), device='cpu'))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "10\n"
+
+
+def test_options_and_arrays_of_the_wrong_kind():
+    assert ".target sm_75" in reducegen.compile(EXAMPLES / "warp_sum.rk", arch=75).ptx
+    with pytest.raises(reducegen.CompileError, match="`params` must be a dict"):
+        reducegen.compile(SOURCE, params=["T"])
+    with pytest.raises(reducegen.LaunchError, match="`x` is masked"):
+        reducegen.compile(SOURCE, device="cpu").scale(np.ma.array(X, mask=X > 3), 1)
+
+
 class TestCache:
     @pytest.fixture(autouse=True)
     def folder(self, tmp_path, monkeypatch):

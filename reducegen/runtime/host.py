@@ -16,7 +16,9 @@ from reducegen.sim.scalars import DTYPES, Data
 
 
 def host_array(name: str, given: object) -> Data:
-    if not isinstance(given, np.ndarray | np.generic) or isinstance(given, np.ma.MaskedArray):
+    if isinstance(given, np.ma.MaskedArray):
+        raise LaunchError(f"argument `{name}` is masked, but a kernel cannot see a mask", hint="use its `filled`")
+    if not isinstance(given, np.ndarray | np.generic):
         raise LaunchError(
             f"argument `{name}` must be an array, not a {type(given).__name__}", hint="use `numpy.asarray`"
         )

@@ -13,6 +13,8 @@ _LONG_NAMES = {"bfloat": "bf", "float": "f", "uint": "u", "int": "i"}
 
 
 def read_params(params: Mapping[str, object]) -> dict[str, Binding]:
+    if not isinstance(params, Mapping):
+        raise CompileError(f"`params` must be a dict, not a {type(params).__name__}", hint='as in `{"T": "f32"}`')
     return {name: _read(name, value) for name, value in params.items()}
 
 

@@ -18,7 +18,7 @@ TARGETS = {target.name: target for target in (*NVIDIA_TARGETS, *AMD_TARGETS, *VU
 
 def find_target(name: str) -> Target:
     """The target called `name`. `SM_80`, `sm80`, `compute_80` and `8.0` all mean `sm_80`."""
-    spelled = re.sub(r"^(?:sm_?|compute_)?(\d+)\.?(\d[af]?)$", r"sm_\1\2", name.strip().lower())
+    spelled = re.sub(r"^(?:sm_?|compute_)?(\d+)\.?(\d[af]?)$", r"sm_\1\2", str(name).strip().lower())
     if spelled not in TARGETS:
         raise CompileError(f"unknown architecture `{name}`", hint="the known ones are " + ", ".join(TARGETS))
     return TARGETS[spelled]
