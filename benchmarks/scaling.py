@@ -53,7 +53,10 @@ GROWING = {
 }
 PAST_A_LIMIT = {
     "a long file": lambda: kernel(lines(100_000, "v += @;")),
-    "deep brackets": lambda: kernel("v = " + "-(" * 30_000 + "v" + ")" * 30_000 + ";"),
+    "deep brackets": lambda: kernel("v = " + "-(" * 43_000 + "v" + ")" * 43_000 + ";"),
+    "a long run of signs": lambda: kernel("v = " + "-" * 130_000 + "v;"),
+    "a dense file": lambda: kernel("v+=1;" * 100_000),
+    "a late syntax error": lambda: kernel("v+=1;" * 26_000 + "\nv v;" * 30),
     "deep blocks": lambda: kernel("if v > 0 {" * 10_000 + "}" * 10_000),
     "deep loops": lambda: kernel("while v > 0 {" * 100 + "}" * 100),
     "a long sum": lambda: kernel("v = v" + " + v" * 20_000 + ";"),

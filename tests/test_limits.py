@@ -128,6 +128,13 @@ def test_imports_nest_to_their_limit_and_each_file_is_read_once(tmp_path):
         compiled(tmp_path / "0.rk")
 
 
+def test_words_and_symbols_are_limited_but_not_those_of_comments():
+    noise = "-" * limits.SOURCE_TOKENS
+    assert compiled(kernel(f"/* {noise} */ // {noise}\n")).k(3)[0] == 3
+    with pytest.raises(CompileError, match=f"more than {limits.SOURCE_TOKENS:,} words and symbols"):
+        compiled(kernel(f"v = {noise}v;"))
+
+
 def test_a_file_with_no_end_is_refused():
     with pytest.raises(CompileError, match=f"longer than {limits.FILE_CHARACTERS:,} characters"):
         Source.read(Path("/dev/zero"))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import marshal
 import math
+import re
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -27,9 +28,8 @@ _RESERVED = frozenset(
 
 
 def parse(source: Source) -> tuple[tree.Item, ...]:
-    if len(source.text) > limits.SOURCE_CHARACTERS:
-        message = f"{source.name} is longer than {limits.SOURCE_CHARACTERS:,} characters"
-        raise LimitError(message, hint="split it into files, and `import` the functions that they share")
+    if len(source.text) > limits.SOURCE_TOKENS:
+        _check_length(source)
     with ErrorList() as errors:
         try:
             items: tuple[tree.Item, ...] = _TreeBuilder(source, errors).transform(_parser().parse(source.text))
@@ -41,6 +41,15 @@ def parse(source: Source) -> tuple[tree.Item, ...]:
         except VisitError as wrapped:
             raise wrapped.orig_exc from None
     return items
+
+
+def _check_length(source: Source) -> None:
+    hint = "split it into files, and `import` the functions that they share"
+    if len(source.text) > limits.SOURCE_CHARACTERS:
+        raise LimitError(f"{source.name} is longer than {limits.SOURCE_CHARACTERS:,} characters", hint=hint)
+    tokens = re.findall(r"//.*|/\*[\s\S]*?(?:\*/|\Z)|(\w+|\S)", source.text)  # a comment gives ""
+    if sum(map(bool, tokens)) > limits.SOURCE_TOKENS:
+        raise LimitError(f"{source.name} has more than {limits.SOURCE_TOKENS:,} words and symbols", hint=hint)
 
 
 @cache
