@@ -56,9 +56,8 @@ def sweep_proofs(pool, every):
         print(f"| {arch} | {counts[arch].total()} | {counts[arch][True]} |")
     print(f"{len(recipes)} recipes: {', '.join(sorted(recipes))}")
     times.sort()
-    print(
-        f"{len(calls[::every])} calls, {len(times)} distinct kernels; CPU seconds: median {times[len(times) // 2][0]:.2f}, slowest:"
-    )
+    median = times[len(times) // 2][0]
+    print(f"{len(calls[::every])} calls, {len(times)} distinct kernels; CPU seconds: median {median:.2f}, slowest:")
     print("\n".join(f"  {seconds:.1f} {case}" for seconds, case in times[:-11:-1]), flush=True)
     return not any(count[False] for count in counts.values())
 
