@@ -10,6 +10,7 @@ from reducegen.backends import llvm_driver, nvptx_cluster
 from reducegen.backends.llvm import KernelEmitter
 from reducegen.backends.llvm_text import Typed, i32
 from reducegen.backends.nvptx_atomics import exact_float_add
+from reducegen.backends.nvptx_faults import avoid_ptxas_faults
 from reducegen.ir.ops import (
     Atomic,
     Barrier,
@@ -54,7 +55,8 @@ _MARK_EFFECTS = "convergent nounwind willreturn memory(inaccessiblemem: readwrit
 
 def to_ptx(llvm_ir: str, target: Target) -> str:
     assert target.ptx_version
-    return llvm_driver.assemble(llvm_ir, NvptxEmitter.triple, target.name, "+ptx{}{}".format(*target.ptx_version))
+    ptx = llvm_driver.assemble(llvm_ir, NvptxEmitter.triple, target.name, "+ptx{}{}".format(*target.ptx_version))
+    return avoid_ptxas_faults(ptx)
 
 
 class NvptxEmitter(KernelEmitter):

@@ -1,0 +1,56 @@
+"""Code that ptxas gets wrong unless it is steered: loops over wide ranges, and 16-bit negation, min and max."""
+
+import re
+
+import numpy as np
+import pytest
+
+import reducegen
+from oracle import DTYPES
+from support import per_thread
+
+# The body gives LLVM no closed form, and its shuffle stops LLVM from unrolling.
+LOOP = """kernel k(a: {type}, b: {type}, y: out u32[1]) grid(1) block(1) {{
+    var v: u32 = 1;
+    for _ in range({range}) {{ v = subgroup.shuffle_xor(v, 0) * 3; }}
+    y[0] = v;
+}}"""
+WIDE_RANGES = [
+    ("i32", -2_000_000_000, 2_000_000_000, 10_000_000),
+    ("i32", 2_000_000_000, -2_000_000_000, -10_000_000),
+    ("i32", 2_147_483_646, 5, -1_073_741_826),
+    ("i32", 3, 2_147_483_000, 1_073_741_826),
+    ("u32", 32, 4_000_000_000, 2_147_483_650),
+    ("u32", 0, 4_000_000_000, 10_000_000),
+    ("i16", 13, -32768, -16386),
+    ("i64", -(2**62) - 9, 2**62 + 9, 2**56 + 1),
+    ("u64", 1, 2**64 - 1, 2**63 + 2),
+]
+
+
+def lets_ptxas_unroll(type, bounds):
+    return not re.search(r"^\.pragma", reducegen.compile(LOOP.format(type=type, range=bounds), "sm_80").ptx, re.M)
+
+
+@pytest.mark.parametrize(("type", "start", "stop", "step"), WIDE_RANGES)
+def test_a_loop_over_a_wide_range_runs_each_round(on, type, start, stop, step):
+    module = on.compile(LOOP.format(type=type, range=f"a, b, {step}"))
+    assert module.k(start, stop)[0] == pow(3, len(range(start, stop, step)), 2**32)
+
+
+def test_only_loops_that_could_overflow_are_kept_rolled():
+    risky = [("i32", "a, b, 1000"), ("i32", "a, b"), ("u32", "b"), ("u32", "a, b, 1 << 30"), ("i64", "a, b, 1 << 60")]
+    safe = [("i32", "b"), ("i32", "1000"), ("u32", "a, b, 1000"), ("i64", "a, b"), ("i64", "a, b, 1000")]
+    assert [case for case in risky + safe if lets_ptxas_unroll(*case)] == safe
+
+
+@pytest.mark.parametrize("type", ["i8", "i16", "u16"])
+def test_narrow_negation_min_and_max(on, type):
+    limits = np.iinfo(DTYPES[type])
+    x = np.resize([limits.min, limits.min + 1, limits.max, 0, 1, -1, 7, -7], 128).astype(DTYPES[type])
+    body = """let y = i32(-x < 5) + 2 * i32(max(x, 0) == 0) + 4 * i32(min(x, 0) == 0) + 8 * i32(abs(x) < 5)
+        + 16 * i32(min(x, 100));"""
+    module = on.compile(per_thread(body, {"x": type}, {"y": "i32"}))
+    expected = (-x < 5) + 2 * (x <= 0) + 4 * (x >= 0) + 8 * (abs(x) < 5) + 16 * np.minimum(x, 100).astype("i4")
+    np.testing.assert_array_equal(module.k(x), expected)
+    assert not re.search(r"(neg|abs|min|max)\.[su]16", module.ptx)
