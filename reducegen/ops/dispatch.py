@@ -133,15 +133,11 @@ def _normalisation(
                 f"argument `{argument}` has shape {tuple(actual)}, but the last axis of `x` needs {shape[-1:]}"
             )
     rows, cols, names = math.prod(shape[:-1]), shape[-1], [argument for argument, _, _ in given]
-    kernel, spread = (
-        ("short_rows", shapes.short_row) if cols <= shapes.LONGEST_SHORT_ROW else ("long_rows", shapes.long_row)
-    )
+    if cols <= shapes.LONGEST_SHORT_ROW:
+        kernel, constants = "short_rows", shapes.short_row(element, cols, unit.options.target)
+    else:
+        kernel, constants = "long_rows", shapes.long_row(element, cols, unit.options.target, name == "layer_norm")
     function = _function(
-        unit,
-        kernel,
-        OP=_NORMALISATIONS.index(name),
-        WEIGHT="weight" in names,
-        BIAS="bias" in names,
-        **spread(element, cols, unit.options.target),
+        unit, kernel, OP=_NORMALISATIONS.index(name), WEIGHT="weight" in names, BIAS="bias" in names, **constants
     )
     return _Plan(function, {}, {"x": (rows, cols), "y": shape})

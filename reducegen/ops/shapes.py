@@ -12,7 +12,7 @@ from reducegen.targets import Feature, Target
 
 Constants = dict[str, int]
 
-LONGEST_SHORT_ROW = 8192
+LONGEST_SHORT_ROW = 6144
 _RUN_BYTES = 16
 _KEPT_BYTES = 32 * 1024  # of a row, in one block's shared memory
 _MOST_BLOCKS = 8  # of a cluster
@@ -27,16 +27,17 @@ def short_row(element: Scalar, cols: int, target: Target) -> Constants:
     return {"VEC": run, "LOADS": max(1, -(-cols // (run * size))), "TEAM": size, "THREADS": threads}
 
 
-def long_row(element: Scalar, cols: int, target: Target) -> Constants:
+def long_row(element: Scalar, cols: int, target: Target, is_centred: bool) -> Constants:
     """A cluster that keeps the row in its shared memory, if there is one that can."""
     run, blocks = _run_length(element, cols), -(-cols * element.bytes // _KEPT_BYTES)
     if blocks > _most_blocks(target):
         threads = 1024 if _most_blocks(target) == 1 else 512
         return {"VEC": run, "LOADS": 16 // run, "KEPT": 0, "THREADS": threads, "BLOCKS": _most_blocks(target)}
-    runs = -(-cols // (run * 256 * blocks))
-    rounds = -(-runs * run * element.bytes // 64)
+    threads = 512 if cols <= 8192 else 256
+    runs = -(-cols // (run * threads * blocks))
+    rounds = -(-runs * run // (8 if is_centred and run > 2 else 64 // element.bytes))
     kept = rounds if target.shared_bytes > _KEPT_BYTES else 0
-    return {"VEC": run, "LOADS": -(-runs // rounds), "KEPT": kept, "THREADS": 256, "BLOCKS": blocks}
+    return {"VEC": run, "LOADS": -(-runs // rounds), "KEPT": kept, "THREADS": threads, "BLOCKS": blocks}
 
 
 def row_reduction(element: Scalar, cols: int, target: Target, finds_position: bool) -> Constants:
