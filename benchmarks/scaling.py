@@ -106,11 +106,15 @@ def measure(source):
         return json.loads(subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout)
 
 
+def quickest_of_three(source):
+    return min((measure(source) for _ in range(3)), key=lambda figures: figures[1])
+
+
 def main(names):
     print("| input | sizes | to IR, s | to code, s | memory, MB |\n|---|---|---|---|---|")
     for name, (usual, make) in GROWING.items():
         if name in (names or GROWING):
-            small, large = (measure(make(size)) for size in (usual, int(usual * 10)))
+            small, large = (quickest_of_three(make(size)) for size in (usual, int(usual * 10)))
             assert not large[3], large[3]
             cells = [f"{small[at]:.{digits}f}, {large[at]:.{digits}f}" for at, digits in enumerate((2, 2, 0))]
             print(f"| {name} | {int(usual)}, {int(usual * 10)} | {' | '.join(cells)} |", flush=True)
