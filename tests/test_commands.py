@@ -1,6 +1,8 @@
 """`compile`, `explain`, `run` and `bench`, as a user calls them."""
 
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -119,3 +121,15 @@ def test_bench_tries_each_strategy_on_a_file(device):
     auto, shuffle, redux = json.loads(result.out)["results"]
     assert (auto["path"], shuffle["path"], "median_ms" in auto) == ("shuffle", "shuffle", device == "cuda")
     assert "redux" in redux["refused"]
+
+
+def test_run_reports_errors_in_the_source_before_missing_arguments(tmp_path):
+    (source := tmp_path / "k.rk").write_text("kernel k(x: i32[1]) grid(1) block(1) { let y = nothing; }")
+    assert "unknown name `nothing`" in cli("run", source).err
+
+
+def test_a_closed_standard_output_is_an_error():
+    result = subprocess.run(
+        ["sh", "-c", '"$0" -m reducegen targets >&-', sys.executable], capture_output=True, text=True
+    )
+    assert (result.returncode, result.stderr) == (1, "reducegen: error: standard output is closed\n")

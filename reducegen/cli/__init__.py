@@ -32,6 +32,8 @@ def start() -> None:
 
 def main(arguments: list[str]) -> None:
     """Exits with 0 on success, 1 on bad input or a failed claim, and 2 on bad usage."""
+    if sys.stdout is None:
+        sys.exit("reducegen: error: standard output is closed")
     if isinstance(sys.stdout, io.TextIOWrapper):  # a path or a label may hold what the terminal's encoding lacks
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -12,7 +12,7 @@ from reducegen.cli.options import (
     one_of,
     selected_kernels,
 )
-from reducegen.cli.output import write_files
+from reducegen.cli.output import check_outputs, write_files
 from reducegen.errors import Error
 
 
@@ -35,9 +35,8 @@ def declare(parser: ArgumentParser) -> None:
 
 def command(shared: Shared, file: Path, kernel: str | None, output: Path | None, emit: Output | None) -> None:
     """Write the target's code."""
+    check_outputs([output] if output else [], file)
     code = pipeline.emit(emit, selected_kernels(shared.unit(file), kernel))
-    if output and output.exists() and output.samefile(file):
-        raise Error(f"{output} is the source file, and would be lost")
     if output:
         write_files({output: code.encode() if isinstance(code, str) else code})
     elif isinstance(code, str):

@@ -34,6 +34,8 @@ def command(shared: Shared, file: Path, kernel: str | None, arguments: list[str]
     name = kernel or next(iter(unit.signatures))
     if name not in unit.signatures:
         raise LaunchError(unit.no_such_kernel(name))
+    if name not in unit.open_kernels:
+        unit.kernels(name)  # errors in the source come before those in the arguments
     signature = unit.signatures[name]
     refuse_unknown([signature], pairs)
     given = read_arguments(signature, pairs)
