@@ -40,11 +40,12 @@ def prove_call(call):
 
 def sweep_proofs(pool, every):
     calls = list(every_call())
-    random.Random(0).shuffle(calls)
+    # In their own order, since a process remembers lemmas and neighbours share many.
+    calls = [calls[at] for at in sorted(random.Random(0).sample(range(len(calls)), -(-len(calls) // every)))]
     counts, times, recipes = defaultdict(Counter), [], set()
-    for done, rows in enumerate(pool.imap_unordered(prove_call, calls[::every], chunksize=4)):
+    for done, rows in enumerate(pool.imap_unordered(prove_call, calls, chunksize=7)):
         if sys.stderr.isatty():
-            print(f"{done} of {len(calls[::every])} calls", end="\r", file=sys.stderr)
+            print(f"{done} of {len(calls)} calls", end="\r", file=sys.stderr)
         for case, verdict, seconds in rows:
             counts[case.arch][verdict == "proved"] += 1
             recipes.add(case.recipe)
@@ -57,7 +58,7 @@ def sweep_proofs(pool, every):
     print(f"{len(recipes)} recipes: {', '.join(sorted(recipes))}")
     times.sort()
     median = times[len(times) // 2][0]
-    print(f"{len(calls[::every])} calls, {len(times)} distinct kernels; CPU seconds: median {median:.2f}, slowest:")
+    print(f"{len(calls)} calls, {len(times)} distinct kernels; CPU seconds: median {median:.2f}, slowest:")
     print("\n".join(f"  {seconds:.1f} {case}" for seconds, case in times[:-11:-1]), flush=True)
     return not any(count[False] for count in counts.values())
 
@@ -88,7 +89,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", help="proofs, mutants, or by default both")
     parser.add_argument("--jobs", type=int, help="processes; by default one for each core")
-    parser.add_argument("--every", type=int, default=1, help="take only every Nth call or mutant")
+    parser.add_argument("--every", type=int, default=1, help="take only one call or mutant in N")
     arguments = parser.parse_args()
     if (
         not sweeps.keys() >= set(arguments.parts)

@@ -1,8 +1,8 @@
 """Decides small lemmas: by their normal form if it can, then by a few trials, and only then by z3.
 
 To z3, float comparisons, minima and maxima are exact, and a NaN that they make has any payload. Rounded arithmetic,
-approximations and division are functions about which it knows nothing more, so it cannot prove what depends on their
-values.
+approximations and division are functions about which it knows little more than that they pass a NaN on, so it cannot
+prove what depends on their values.
 """
 
 from __future__ import annotations
@@ -141,6 +141,9 @@ class _Translation:
         function = z3.Function(f"{term.op} {term.param}", *(arg.sort() for arg in args), z3.BitVecSort(width))
         if term.op in ("fadd", "fmul", "fma"):
             self.axioms.append(function(*args) == function(args[1], args[0], *args[2:]))
+        if term.op in ("fadd", "fmul", "fma", "approximate"):  # so the payload of an operand cannot matter
+            *operands, result = (self._is_nan(value, FLOATS[width]) for value in (*args, function(*args)))
+            self.axioms.append(z3.Implies(z3.Or(*operands), result))
         if term.op == "fconvert":
             self._describe_conversion(args[0], function(*args), *term.param)
         return function(*args)
