@@ -26,6 +26,7 @@ _ALWAYS_ASSUMED = (
     "the GPU does what the PTX model says; a NaN's payload is not modelled",
     "ptxas and the driver translate the PTX faithfully",
     "the code outside the marks hands each collective its operands, with its whole scope arriving together",
+    "that code also widens 8- and 16-bit operands to 32 bits, and narrows the results",
 )
 
 
