@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from reducegen.backends.spirv.writer import FunctionWriter, Id
 from reducegen.ir.ops import Const, Opcode
-from reducegen.ir.types import BOOL, F32, I64, U32, U64, Scalar
+from reducegen.ir.types import BOOL, F32, I64, U32, Scalar
 
 # For signed integers, and for unsigned ones.
 _INTEGER = {
@@ -91,9 +91,8 @@ def _integer(w: FunctionWriter, opcode: Opcode, type: Scalar, operands: Sequence
         case Opcode.MIN | Opcode.MAX:
             is_less = _integer(w, Opcode.LT, type, operands)
             return w.select(is_less, *(operands if opcode is Opcode.MIN else operands[::-1]))
-        case Opcode.LT | Opcode.LE if type is I64:  # Mesa 22 wrongly narrows a signed comparison with a widened i32
-            sign = w.module.constant(Const.of(I64, I64.lowest))
-            return _integer(w, opcode, U64, [w.binary("OpBitwiseXor", operand, sign) for operand in operands])
+        case Opcode.LT | Opcode.LE if type is I64:
+            return _compare_by_halves(w, opcode, operands)
         case Opcode.REM if type.is_signed:  # Vulkan leaves OpSRem of a negative number undefined
             return w.binary("OpISub", first, w.binary("OpIMul", w.binary("OpSDiv", *operands), operands[1]))
         case Opcode.POPCOUNT | Opcode.LEADING_ZEROS:
@@ -101,12 +100,26 @@ def _integer(w: FunctionWriter, opcode: Opcode, type: Scalar, operands: Sequence
     return w.binary(_INTEGER[opcode][not type.is_signed], *operands)
 
 
+def _high_word(w: FunctionWriter, value: Id) -> Id:
+    return w.resize(w.binary("OpShiftRightLogical", value, w.module.u32(32)), U32)
+
+
+def _compare_by_halves(w: FunctionWriter, opcode: Opcode, operands: Sequence[Id]) -> Id:
+    """Mesa 22 wrongly narrows a signed comparison with a widened i32, and NVIDIA's driver loses flipped sign bits."""
+    highs = [_high_word(w, operand) for operand in operands]
+    by_lows = _integer(w, opcode, U32, [w.resize(operand, U32) for operand in operands])
+    return w.select(w.binary("OpIEqual", *highs), by_lows, w.binary("OpSLessThan", *highs))
+
+
 def _count_bits(w: FunctionWriter, opcode: Opcode, type: Scalar, value: Id) -> Id:
     """Vulkan counts the bits of 32-bit words only."""
     u32 = w.module.u32
     words = [w.resize(value, U32)]
     if type.bits == 64:
-        words.append(w.resize(w.binary("OpShiftRightLogical", value, u32(32)), U32))
+        words.append(_high_word(w, value))
+    if opcode is Opcode.POPCOUNT and type.bits < 32:  # NVIDIA's driver miscounts a narrow zero's trailing zeros
+        filled = w.binary("OpBitwiseOr", words[0], u32(2**32 - 2**type.bits))
+        return w.binary("OpISub", w.let(filled.type, "OpBitCount", filled), u32(32 - type.bits))
     if opcode is Opcode.POPCOUNT:
         counts = [w.let(word.type, "OpBitCount", word) for word in words]
         return w.binary("OpIAdd", *counts) if type.bits == 64 else counts[0]
