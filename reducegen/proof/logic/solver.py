@@ -75,7 +75,7 @@ def ask_z3(lemma: Term) -> Answer:
     translation = _Translation(z3)
     for term in cone([lemma]):
         translation.add(term)
-    solver = z3.Then("simplify", "solve-eqs", "ackermannize_bv", "qfufbv").solver()
+    solver = z3.Then("simplify", "solve-eqs", "ackermannize_bv", "qfufbv", ctx=translation.context).solver()
     solver.set(rlimit=_EFFORT)
     solver.add(*translation.axioms, translation.done[lemma] == 0)
     outcome = solver.check()
@@ -89,6 +89,7 @@ def ask_z3(lemma: Term) -> Answer:
 class _Translation:
     def __init__(self, z3: Any) -> None:
         self.z3 = z3
+        self.context = z3.Context()  # in a shared one, earlier lemmas change the search, and threads collide
         self.done: dict[Term, Any] = {}
         self.axioms: list[Any] = []
         self.pairwise: dict[str, Callable[[Any, Any], Any]] = {
@@ -111,15 +112,16 @@ class _Translation:
 
     def _translate(self, term: Term, args: list[Any]) -> Any:
         z3, width = self.z3, term.width
+        sort = z3.BitVecSort(width, self.context)
         if term.op in self.pairwise:
             return reduce(self.pairwise[term.op], args)
         if term.op in FLOAT_EXTREMES:
             return reduce(lambda a, b: self._extreme(term.op, a, b), args)
         match term.op:
             case "const":
-                return z3.BitVecVal(term.param, width)
+                return z3.BitVecVal(term.param, sort)
             case "var":
-                return z3.BitVec(f"v{len(self.done)}", width)
+                return z3.BitVec(f"v{len(self.done)}", sort)
             case "stored":
                 return args[0]
             case "not":
@@ -137,8 +139,8 @@ class _Translation:
             case "flt" | "feq":
                 return self._bit(self._compare(term.op, *args))
             case "fsum":
-                return z3.FreshConst(z3.BitVecSort(width))
-        function = z3.Function(f"{term.op} {term.param}", *(arg.sort() for arg in args), z3.BitVecSort(width))
+                return z3.FreshConst(sort)
+        function = z3.Function(f"{term.op} {term.param}", *(arg.sort() for arg in args), sort)
         if term.op in ("fadd", "fmul", "fma"):
             self.axioms.append(function(*args) == function(args[1], args[0], *args[2:]))
         if term.op in ("fadd", "fmul", "fma", "approximate"):  # so the payload of an operand cannot matter
@@ -156,7 +158,7 @@ class _Translation:
             self.axioms.append(z3.Or(is_nan, converted == rounded))
 
     def _bit(self, condition: Any) -> Any:
-        return self.z3.If(condition, self.z3.BitVecVal(1, 1), self.z3.BitVecVal(0, 1))
+        return self.z3.If(condition, *(self.z3.BitVecVal(bit, 1, self.context) for bit in (1, 0)))
 
     def _is_nan(self, value: Any, type: Scalar) -> Any:
         return self.z3.UGT(self.z3.Extract(type.bits - 2, 0, value), infinity(type))
