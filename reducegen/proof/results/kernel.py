@@ -21,7 +21,7 @@ from reducegen.proof.results.verdicts import has_claim, inputs_of, judge_collect
 from reducegen.proof.sites import Copy, Mark, MarkedBody
 from reducegen.ptx import PtxModule
 
-_LOCK = threading.Lock()  # terms are interned in one table, and z3 has one context
+_LOCK = threading.Lock()  # terms are interned in one table
 _ALWAYS_ASSUMED = (
     "the GPU does what the PTX model says; a NaN's payload is not modelled",
     "ptxas and the driver translate the PTX faithfully",
