@@ -1,9 +1,11 @@
 """What the result proofs take for granted: the normal form, z3's reading of terms, and the order of each selection."""
 
+import gc
 from functools import reduce
 from random import Random
 
 import pytest
+import z3
 
 from proof_cases import Case
 from reducegen.ir.types import F32
@@ -96,3 +98,17 @@ def test_a_selection_picks_an_operand_by_an_order_with_no_cycle(operator, type):
     assert ask_z3(any_of(beats(a, b), beats(b, a))).holds
     assert ask_z3(claim.same(claim.combine(a, b), claim.combine(b, a))).holds
     assert ask_z3(any_of(not_(all_of(beats(a, b), beats(b, c))), beats(a, c))).holds
+
+
+def test_a_z3_context_is_freed_with_its_answer():
+    def contexts():
+        return sum(type(thing) is z3.Context for thing in gc.get_objects())
+
+    gc.collect()
+    gc.disable()  # the command collects rarely, and a context takes megabytes
+    try:
+        before = contexts()
+        assert not ask_z3(compare("ult", variable(32, "x"), variable(32, "y"))).holds
+        assert contexts() == before
+    finally:
+        gc.enable()

@@ -102,10 +102,9 @@ class _Translation:
             "lshr": z3.LShR,
             "ashr": operator.rshift,
             "concat": lambda low, high: z3.Concat(high, low),
-            "eq": lambda a, b: self._bit(a == b),
-            "ult": lambda a, b: self._bit(z3.ULT(a, b)),
-            "slt": lambda a, b: self._bit(a < b),
         }
+        # No entry may refer to `self`: a cycle would keep the context's megabytes until the next collection.
+        self.comparisons = {"eq": operator.eq, "ult": z3.ULT, "slt": operator.lt}
 
     def add(self, term: Term) -> None:
         self.done[term] = self._translate(term, [self.done[arg] for arg in term.args])
@@ -115,6 +114,8 @@ class _Translation:
         sort = z3.BitVecSort(width, self.context)
         if term.op in self.pairwise:
             return reduce(self.pairwise[term.op], args)
+        if term.op in self.comparisons:
+            return self._bit(self.comparisons[term.op](*args))
         if term.op in FLOAT_EXTREMES:
             return reduce(lambda a, b: self._extreme(term.op, a, b), args)
         match term.op:
