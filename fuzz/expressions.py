@@ -10,7 +10,7 @@ from enum import IntEnum
 from random import Random
 from typing import TypeVar
 
-from fuzz.syntax import Code, code
+from fuzz.syntax import IDIOMS, Code, code
 from reducegen.ir.types import BOOL, F64, I32, I64, SCALARS, Scalar
 from reducegen.targets import Target
 
@@ -184,10 +184,12 @@ class Expressions(ABC):
 
     def _integral(self, type: Scalar, level: Level, at: Place) -> Code:
         choose = self.random.choice
-        match self.weighted({"binary": 6, "shift": 2, "other": 4}):
+        match self.weighted({"binary": 6, "shift": 2, "idiom": 2, "other": 4}):
             case "binary":
                 form = choose([*(f"($ {symbol} $)" for symbol in "++-*&|^"), "min($, $)", "max($, $)"])
                 return code(form, *self._pair(type, level, at), type=type)
+            case "idiom":
+                return self._fill(f"{choose(list(IDIOMS))}($, $)", type, level, at)
             case "shift":
                 form = f"($ {choose(['<<', '>>'])} {choose(['$', '($ & 7)', '($ & 127)'])})"
                 count = self.expression(self.integer_type(), level, at)

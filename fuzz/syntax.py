@@ -51,6 +51,21 @@ def indented(text: str) -> str:
     return "".join(lines())
 
 
+# Integer shapes that optimisers know by sight. Each uses an operand twice, which chance alone would seldom do.
+IDIOMS = {
+    "excess": "max(a, b) - b",
+    "capped_sum": "if a + b < a { ~T(0) } else { a + b }",
+    "carry": "T(a + b < a)",
+    "distance": "if a > b { a - b } else { b - a }",
+    "order": "T(a > b) - T(a < b)",
+    "mean": "(a & b) + ((a ^ b) >> 1)",
+    "has_one_bit": "if (a & (a - 1)) == 0 { a } else { b }",
+    "low_bit_times": "(a & 1) * b",
+    "swapped": "(a << 8) | T(u8(a >> 8))",
+    "turned": "(a << (b & 7)) | (a >> (-b & 7))",
+    "overflows": "T(i64(a) * i64(b) != i64(a * b))",
+}
+
 # The helpers keep a kernel's results defined: no zero divisor, no NaN payload, and no unspecified lane is looked at.
 _HELPERS = {
     "rank": "fn rank() -> i32 { return subgroup.id * subgroup.size + subgroup.lane; }",
@@ -59,6 +74,7 @@ _HELPERS = {
     "only": "fn only<T>(owed: bool, x: T) -> T { return if owed { x } else { T(0) }; }",
     "below": "fn below<T>(x: T, limit: i64) -> i64 { return i64(u32(x) % u32(limit)); }",
 }
+_HELPERS |= {name: f"fn {name}<T>(a: T, b: T) -> T {{ return {body}; }}" for name, body in IDIOMS.items()}
 
 
 def with_helpers(text: str) -> str:

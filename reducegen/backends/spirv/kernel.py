@@ -9,6 +9,7 @@ from reducegen.backends.guards import guard_edge_cases
 from reducegen.backends.spirv.memory import DEVICE, SUBGROUP, WORKGROUP, Memory
 from reducegen.backends.spirv.regions import RegionEmitter
 from reducegen.backends.spirv.scalars import native_operation
+from reducegen.backends.spirv.unfused import Unfused
 from reducegen.backends.spirv.writer import FunctionWriter, Id, ModuleWriter
 from reducegen.ir.ops import (
     Aligned,
@@ -64,6 +65,8 @@ class _KernelEmitter(RegionEmitter):
         self.memory = Memory(kernel, self)
         module.require("GroupNonUniform")
         self.lane = self.memory.built_in("SubgroupLocalInvocationId")
+        self.grid_dim, self.block_id = (self.memory.built_in(name, 3) for name in ("NumWorkgroups", "WorkgroupId"))
+        self.unfused = Unfused(self.w, self.grid_dim, self.block_id)
 
     def entry_point(self) -> None:
         kernel, module, w = self.kernel, self.module, self.w
@@ -124,6 +127,8 @@ class _KernelEmitter(RegionEmitter):
 
     def _compute(self, op: Compute, operands: list[Id]) -> Id:
         source, result = op.operands[-1].type, op.results[0].type
+        if source.is_integer and len(operands) == 2:
+            return self.unfused.binary(op.opcode, source, *operands)
         if self.fast_math and op.opcode in (Opcode.ADD, Opcode.SUB, Opcode.MUL):
             return native_operation(self.w, op.opcode, source, result, operands, may_fuse=True)
         return self.exact(op.opcode, source, result, operands)
@@ -143,7 +148,7 @@ class _KernelEmitter(RegionEmitter):
     def _coordinate(self, op: Coordinate) -> Id:
         w, u32, block = self.w, self.module.u32, self.kernel.block
         if op.name in ("block_id", "grid_dim"):
-            vector = self.memory.built_in("WorkgroupId" if op.name == "block_id" else "NumWorkgroups", 3)
+            vector = self.block_id if op.name == "block_id" else self.grid_dim
             return w.let(self.lane.type, "OpCompositeExtract", vector, op.axis)
         if op.name == "lane":
             return self.lane

@@ -16,8 +16,8 @@ OPCODES = _numbered("""
     OpAccessChain=65 OpDecorate=71 OpMemberDecorate=72 OpCompositeExtract=81 OpCopyObject=83 OpConvertFToU=109
     OpConvertFToS=110 OpConvertSToF=111 OpConvertUToF=112 OpUConvert=113 OpSConvert=114 OpBitcast=124 OpSNegate=126
     OpIAdd=128 OpFAdd=129 OpISub=130 OpFSub=131 OpIMul=132 OpFMul=133 OpUDiv=134 OpSDiv=135 OpFDiv=136 OpUMod=137
-    OpLogicalEqual=164 OpLogicalNotEqual=165 OpLogicalOr=166 OpLogicalAnd=167 OpSelect=169 OpIEqual=170
-    OpINotEqual=171 OpULessThan=176 OpSLessThan=177 OpULessThanEqual=178 OpSLessThanEqual=179
+    OpLogicalEqual=164 OpLogicalNotEqual=165 OpLogicalOr=166 OpLogicalAnd=167 OpLogicalNot=168 OpSelect=169
+    OpIEqual=170 OpINotEqual=171 OpULessThan=176 OpSLessThan=177
     OpShiftRightLogical=194 OpShiftRightArithmetic=195 OpShiftLeftLogical=196 OpBitwiseOr=197 OpBitwiseXor=198
     OpBitwiseAnd=199 OpBitCount=205 OpControlBarrier=224 OpMemoryBarrier=225 OpAtomicLoad=227 OpAtomicExchange=229
     OpAtomicCompareExchange=230 OpAtomicIAdd=234 OpAtomicSMin=236 OpAtomicUMin=237 OpAtomicSMax=238 OpAtomicUMax=239

@@ -23,7 +23,6 @@ _INTEGER = {
     Opcode.EQ: ("OpIEqual", "OpIEqual"),
     Opcode.NE: ("OpINotEqual", "OpINotEqual"),
     Opcode.LT: ("OpSLessThan", "OpULessThan"),
-    Opcode.LE: ("OpSLessThanEqual", "OpULessThanEqual"),
 }
 _LOGICAL = {
     Opcode.AND: "OpLogicalAnd",
@@ -91,8 +90,10 @@ def _integer(w: FunctionWriter, opcode: Opcode, type: Scalar, operands: Sequence
         case Opcode.MIN | Opcode.MAX:
             is_less = _integer(w, Opcode.LT, type, operands)
             return w.select(is_less, *(operands if opcode is Opcode.MIN else operands[::-1]))
-        case Opcode.LT | Opcode.LE if type is I64:
-            return _compare_by_halves(w, opcode, operands)
+        case Opcode.LE:
+            return w.let(w.module.held(BOOL), "OpLogicalNot", _integer(w, Opcode.LT, type, operands[::-1]))
+        case Opcode.LT if type is I64:
+            return _is_less_by_halves(w, operands)
         case Opcode.REM if type.is_signed:  # Vulkan leaves OpSRem of a negative number undefined
             return w.binary("OpISub", first, w.binary("OpIMul", w.binary("OpSDiv", *operands), operands[1]))
         case Opcode.POPCOUNT | Opcode.LEADING_ZEROS:
@@ -104,10 +105,10 @@ def _high_word(w: FunctionWriter, value: Id) -> Id:
     return w.resize(w.binary("OpShiftRightLogical", value, w.module.u32(32)), U32)
 
 
-def _compare_by_halves(w: FunctionWriter, opcode: Opcode, operands: Sequence[Id]) -> Id:
+def _is_less_by_halves(w: FunctionWriter, operands: Sequence[Id]) -> Id:
     """Mesa 22 wrongly narrows a signed comparison with a widened i32, and NVIDIA's driver loses flipped sign bits."""
     highs = [_high_word(w, operand) for operand in operands]
-    by_lows = _integer(w, opcode, U32, [w.resize(operand, U32) for operand in operands])
+    by_lows = w.binary("OpULessThan", *(w.resize(operand, U32) for operand in operands))
     return w.select(w.binary("OpIEqual", *highs), by_lows, w.binary("OpSLessThan", *highs))
 
 

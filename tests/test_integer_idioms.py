@@ -1,0 +1,52 @@
+"""Chains of integer operations that optimisers fuse into one. NVIDIA's Vulkan driver got each wrong at some width."""
+
+import numpy as np
+import pytest
+
+from oracle import DTYPES, INTEGERS, hard_values
+from support import Runner, per_thread
+from vendors import ON_VULKAN, runner
+
+
+def idioms(type):
+    """Each expression, with its value on Python's integers before it wraps."""
+    limits, wide = np.iinfo(DTYPES[type]), f"{type[0]}64"
+    low, high, large = limits.min, limits.max, limits.max // 2 + 3
+
+    def wrapped(number):
+        return (number - low) % 2**limits.bits + low
+
+    table = {
+        "(a & 1) * b": lambda a, b: (a & 1) * b,
+        "(a & 1) * 6 - 3": lambda a, b: (a & 1) * 6 - 3,
+        "max(a, b) - b": lambda a, b: max(a - b, 0),
+        f"max(a, {large}) - {large}": lambda a, b: max(a - large, 0),
+        "if a > b { a - b } else { 0 }": lambda a, b: max(a - b, 0),
+        "min(a, ~b) + b": lambda a, b: min(a, wrapped(~b)) + b,
+        f"if a == {high} {{ a }} else {{ a + 1 }}": lambda a, b: min(a + 1, high),
+        f"{type}(a > b) - {type}(a < b)": lambda a, b: (a > b) - (a < b),
+        f"if a < b {{ ~{type}(0) }} else {{ {type}(a != b) }}": lambda a, b: (a > b) - (a < b),
+        f"if a < b {{ ~{type}(0) }} else {{ {type}(!(a <= b)) }}": lambda a, b: (a > b) - (a < b),
+        f"{type}((a & (a - 1)) == 0)": lambda a, b: (a % 2**limits.bits).bit_count() < 2,
+        f"(a << 8) | {type}(u8(a >> 8))": lambda a, b: a << 8 | a >> 8 & 255,
+    }
+    if limits.bits < 64:
+        table[f"{type}({wide}(a) * {wide}(b) > {high})"] = lambda a, b: a * b > high
+        table[f"{type}(u64(i64(a) + i64(b) - i64({low})) > {high - low})"] = lambda a, b: not low <= a + b <= high
+    if not low:
+        table[f"{type}({high} / (a | 1) < b)"] = lambda a, b: (a | 1) * b > high
+    return {expression: lambda a, b, exact=exact: wrapped(exact(a, b)) for expression, exact in table.items()}
+
+
+@pytest.mark.parametrize("device", [*ON_VULKAN, pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("type", INTEGERS)
+def test_idioms_keep_their_meaning(device, type):
+    on, random = Runner("cuda", "sm_80") if device == "cuda" else runner(device), np.random.default_rng(0)
+    a, b = (random.permutation(hard_values(type, 512, seed)) for seed in range(2))
+    wrong = []
+    for expression, meaning in idioms(type).items():
+        # A kernel for each, since shared parts are not fused. NVIDIA's driver fuses more beside a call, as to f16.
+        body = f"let y = {expression}; let z = f16(rank);"
+        y, _ = on.compile(per_thread(body, {"a": type, "b": type}, {"y": type, "z": "f16"})).k(a, b)
+        wrong += [expression] * (y.tolist() != list(map(meaning, a.tolist(), b.tolist())))
+    assert not wrong
