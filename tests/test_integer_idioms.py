@@ -28,6 +28,12 @@ def idioms(type):
         f"if a < b {{ ~{type}(0) }} else {{ {type}(a != b) }}": lambda a, b: (a > b) - (a < b),
         f"if a < b {{ ~{type}(0) }} else {{ {type}(!(a <= b)) }}": lambda a, b: (a > b) - (a < b),
         f"{type}((a & (a - 1)) == 0)": lambda a, b: (a % 2**limits.bits).bit_count() < 2,
+        "-a >> 2": lambda a, b: wrapped(-a) >> 2,
+        f"{type}(i64(0 - a) >> 16)": lambda a, b: np.array(wrapped(-a)).astype("i8").item() >> 16,
+        f"{type}(i64(abs(a)) >> 16)": lambda a, b: np.array(wrapped(abs(a))).astype("i8").item() >> 16,
+        f"{type}((i32(a) & 1) * 3)": lambda a, b: (a & 1) * 3,
+        f"(a + {type}(b > 9)) & 1": lambda a, b: (a + (b > 9)) & 1,
+        f"{type}(u32(u64(f32(u32(a)) * 4)))": lambda a, b: int(np.float32(a % 2**32)) * 4 % 2**32,
         f"(a << 8) | {type}(u8(a >> 8))": lambda a, b: a << 8 | a >> 8 & 255,
     }
     if limits.bits < 64:
@@ -45,8 +51,8 @@ def test_idioms_keep_their_meaning(device, type):
     a, b = (random.permutation(hard_values(type, 512, seed)) for seed in range(2))
     wrong = []
     for expression, meaning in idioms(type).items():
-        # A kernel for each, since shared parts are not fused. NVIDIA's driver fuses more beside a call, as to f16.
-        body = f"let y = {expression}; let z = f16(rank);"
-        y, _ = on.compile(per_thread(body, {"a": type, "b": type}, {"y": type, "z": "f16"})).k(a, b)
+        # A kernel each, as shared parts are not fused. NVIDIA's driver fuses more beside a 64-bit division.
+        body = f"let y = {expression}; let z = at / n;"
+        y, _ = on.compile(per_thread(body, {"a": type, "b": type}, {"y": type, "z": "i64"})).k(a, b)
         wrong += [expression] * (y.tolist() != list(map(meaning, a.tolist(), b.tolist())))
     assert not wrong

@@ -66,7 +66,7 @@ class _KernelEmitter(RegionEmitter):
         module.require("GroupNonUniform")
         self.lane = self.memory.built_in("SubgroupLocalInvocationId")
         self.grid_dim, self.block_id = (self.memory.built_in(name, 3) for name in ("NumWorkgroups", "WorkgroupId"))
-        self.unfused = Unfused(self.w, self.grid_dim, self.block_id)
+        self.unfused = Unfused(self, self.grid_dim, self.block_id)
 
     def entry_point(self) -> None:
         kernel, module, w = self.kernel, self.module, self.w
@@ -127,11 +127,9 @@ class _KernelEmitter(RegionEmitter):
 
     def _compute(self, op: Compute, operands: list[Id]) -> Id:
         source, result = op.operands[-1].type, op.results[0].type
-        if source.is_integer and len(operands) == 2:
-            return self.unfused.binary(op.opcode, source, *operands)
-        if self.fast_math and op.opcode in (Opcode.ADD, Opcode.SUB, Opcode.MUL):
+        if self.fast_math and source.is_float and op.opcode in (Opcode.ADD, Opcode.SUB, Opcode.MUL):
             return native_operation(self.w, op.opcode, source, result, operands, may_fuse=True)
-        return self.exact(op.opcode, source, result, operands)
+        return self.unfused.compute(op.opcode, source, result, operands)
 
     def _access(self, op: Load | Store | Aligned | Atomic | Publish, offset: Id, values: list[Id]) -> list[Id]:
         w, u32 = self.w, self.module.u32

@@ -1,49 +1,71 @@
-"""Integer operations in a form that a driver cannot fuse with their neighbours.
+"""Keeps a driver from fusing an integer operation with its neighbours, by mixing in a zero that it cannot know.
 
-NVIDIA's driver 580 recognises a saturating sum or difference, a byte swap, a three-way comparison, a test for
-overflow or for a power of two, and a product with one bit. At some widths it then gives a wrong result, or refuses the
-kernel. Each of those has a comparison, a minimum or maximum, a right shift, a division or a 64-bit product in it, so
-operands of these are xor-ed with a zero that is known only at run time.
+NVIDIA's driver 580 fuses each of these, and then at some widths gives a wrong result or refuses the kernel:
+
+- a saturating sum or difference, a three-way comparison, a test for overflow or for a power of two;
+- a byte swap;
+- an 8-bit or 16-bit negation or `abs`, with what reads its sign;
+- the lowest bit of a 64-bit value, with a product or a sum;
+- a conversion from a float, with one that drops the high bits.
 """
 
 from __future__ import annotations
 
-from reducegen.backends.spirv.scalars import native_operation
-from reducegen.backends.spirv.writer import FunctionWriter, Id
+from collections.abc import Sequence
+
+from reducegen.backends.spirv.regions import RegionEmitter
+from reducegen.backends.spirv.writer import Id
 from reducegen.ir.ops import Opcode
 from reducegen.ir.types import U32, Scalar
 
 
 class Unfused:
-    def __init__(self, w: FunctionWriter, grid_dim: Id, block_id: Id) -> None:
-        """A zero for each side of an operation, since the same one on both could cancel."""
-        self.w, self.zeros = w, list[Id]()
+    def __init__(self, code: RegionEmitter, grid_dim: Id, block_id: Id) -> None:
+        self.code, self.w = code, code.w
+        w, word = code.w, code.module.held(U32)
+        self.zeros: list[Id] = []  # one for each side of an operation, since the same on both could cancel
         for axis in (0, 1):
-            size, place = (w.let(w.module.held(U32), "OpCompositeExtract", ids, axis) for ids in (grid_dim, block_id))
+            size, place = (w.let(word, "OpCompositeExtract", vector, axis) for vector in (grid_dim, block_id))
             # The sign of a positive number, spread so that no bit is known.
             self.zeros.append(w.binary("OpShiftRightArithmetic", w.binary("OpISub", size, place), w.module.u32(31)))
 
-    def binary(self, opcode: Opcode, type: Scalar, left: Id, right: Id) -> Id:
+    def compute(self, opcode: Opcode, source: Scalar, result: Scalar, operands: Sequence[Id]) -> Id:
         w = self.w
+        if source.is_integer and opcode is Opcode.ABS:
+            opcode, operands = Opcode.MAX, [*operands, self.code.exact(Opcode.NEG, source, result, operands)]
+        if source.is_integer:
+            operands = self._operands(opcode, source, operands)
+        value = self.code.exact(opcode, source, result, operands)
+        if opcode is not Opcode.CONVERT or not result.is_integer:
+            return value
+        if source.is_float:  # unlike xor, a shift needs the high bits to give the low ones
+            return w.binary("OpShiftRightLogical", value, w.binary("OpBitwiseAnd", self.zeros[0], w.module.u32(1)))
+        return self._hidden(value, result) if source.bits == 64 > result.bits else value
 
-        def zero(side: int) -> Id:
-            return w.resize(self.zeros[side], type, "OpSConvert")
-
-        def hidden(value: Id, side: int) -> Id:
-            return w.binary("OpBitwiseXor", value, zero(side))
-
+    def _operands(self, opcode: Opcode, type: Scalar, operands: Sequence[Id]) -> Sequence[Id]:
+        first, last = operands[0], operands[-1]
         match opcode:
-            case Opcode.LT | Opcode.MIN | Opcode.MAX:
-                left, right = hidden(left, 0), hidden(right, 1)
+            case Opcode.LT | Opcode.MIN | Opcode.MAX | Opcode.SHR:
+                return self._hidden(first, type), self._hidden(last, type, 1)
+            case Opcode.AND if type.bits == 64:
+                return self._hidden(first, type), self._hidden(last, type, 1)
             # Two different comparisons of the same operands could make a three-way one.
             case Opcode.LE:
-                left, right = hidden(left, 1), hidden(right, 0)
+                return self._hidden(first, type, 1), self._hidden(last, type)
             case Opcode.EQ | Opcode.NE:
-                left, right = w.binary("OpBitwiseXor", left, right), zero(0)
-            case Opcode.SHR:
-                right = hidden(right, 1)
-            case Opcode.DIV | Opcode.REM:  # a constant divisor stays one, for its speed
-                left = hidden(left, 0)
-            case Opcode.MUL if type.bits == 64:  # and so does a constant factor
-                left, right = (x if x.name in w.module.globals else hidden(x, at) for at, x in enumerate((left, right)))
-        return native_operation(w, opcode, type, type, [left, right])
+                return self.w.binary("OpBitwiseXor", first, last), self._zero(type, 0)
+            # A constant divisor or factor stays one, for its speed.
+            case Opcode.DIV | Opcode.REM:
+                return self._hidden(first, type), last
+            case Opcode.MUL if type.bits == 64:
+                constants = self.w.module.globals
+                return [x if x.name in constants else self._hidden(x, type, side) for side, x in enumerate(operands)]
+            case Opcode.CONVERT if type.bits < 32:
+                return [self._hidden(first, type)]
+        return operands
+
+    def _zero(self, type: Scalar, side: int) -> Id:
+        return self.w.resize(self.zeros[side], type, "OpSConvert")
+
+    def _hidden(self, value: Id, type: Scalar, side: int = 0) -> Id:
+        return self.w.binary("OpBitwiseXor", value, self._zero(type, side))
