@@ -14,6 +14,8 @@ from typing import Annotated
 import typer
 
 from fuzz.campaign import Campaign, Job
+from fuzz.chains import generate_chains
+from fuzz.programs import generate
 from fuzz.trials import Trial, attempt
 from reducegen.cli.output import print_table
 from reducegen.errors import Error
@@ -41,13 +43,14 @@ def kernels(
     devices: Annotated[str, typer.Option(help="Of cpu, cuda and vulkan, with commas.")] = "cpu",
     arch: Annotated[list[str] | None, typer.Option(help="Else every target that the device runs.")] = None,
     assemble: Annotated[bool, typer.Option(help="Give the code to ptxas or spirv-val too.")] = False,
+    chains: Annotated[bool, typer.Option(help="Only chains of scalar operations, every pair first.")] = False,
     workers: Workers = _CORES,
     seconds: Seconds = math.inf,
     shrink_seconds: ShrinkSeconds = 20,
     folder: Folder = _FOLDER,
 ) -> None:
     """Compare random kernels between the reference executor, the lowered program and a device."""
-    campaign = Campaign(folder, shrink_seconds, assemble)
+    campaign = Campaign(folder, shrink_seconds, assemble, generate_chains if chains else generate)
     pools = {name: [find_target(a) for a in arch or ()] or _targets(DeviceName(name)) for name in devices.split(",")}
     seeds = range(seed, seed + count)
     _run(campaign, (partial(campaign.kernel, s, *pool) for s in seeds for pool in pools.items()), workers, seconds)

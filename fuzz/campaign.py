@@ -31,6 +31,7 @@ class Campaign:
     folder: Path
     shrink_seconds: float = 20
     assemble: bool = False
+    generate: Callable[[int, str, Sequence[Target]], Program] = generate
     counts: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     findings: Counter[str] = field(default_factory=Counter)
     _lock: threading.Lock = field(default_factory=threading.Lock)
@@ -57,7 +58,7 @@ class Campaign:
         def outcome_of(program: Program) -> Outcome:
             return worker.run(attempt, program.trial())
 
-        program = generate(seed, device, targets)
+        program = self.generate(seed, device, targets)
         program = replace(program, settings=replace(program.settings, assemble=self.assemble))
         if finding := self._judge(f"{device} {program.settings.arch}", program, outcome_of, shrink_program):
             program, outcome = finding

@@ -1,4 +1,4 @@
-"""Code that ptxas gets wrong unless it is steered: loops over wide ranges, and 16-bit negation, min and max."""
+"""Code that ptxas gets wrong unless it is steered: wide loops, 16-bit arithmetic, `abs` and narrowing stores."""
 
 import re
 
@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import reducegen
-from oracle import DTYPES
+from oracle import DTYPES, FLOATS, assert_same
 from support import per_thread
 
 # The body gives LLVM no closed form, and its shuffle stops LLVM from unrolling.
@@ -54,3 +54,29 @@ def test_narrow_negation_min_and_max(on, type):
     expected = (-x < 5) + 2 * (x <= 0) + 4 * (x >= 0) + 8 * (abs(x) < 5) + 16 * np.minimum(x, 100).astype("i4")
     np.testing.assert_array_equal(module.k(x), expected)
     assert not re.search(r"(neg|abs|min|max)\.[su]16", module.ptx)
+
+
+@pytest.mark.parametrize("type", ["i32", "i64"])
+def test_abs_of_the_lowest_integer_is_negative(on, type):
+    limits = np.iinfo(DTYPES[type])
+    x = np.resize([limits.min, limits.min + 1, limits.max, 0, 1, -1, 7, -7], 128).astype(DTYPES[type])
+    body = f"let y = if abs(x) < 0 {{ {type}(rank) }} else {{ 200 }}; let z = abs(x) % (rank + 1);"
+    module = on.compile(per_thread(body, {"x": type}, {"y": type, "z": type}))
+    y, z = module.k(x)
+    np.testing.assert_array_equal(y, np.where(x == limits.min, np.arange(128), 200))
+    np.testing.assert_array_equal(z, np.fmod(abs(x), np.arange(1, 129)))
+    assert "abs." not in module.ptx
+
+
+@pytest.mark.parametrize("type", FLOATS)
+def test_the_low_bits_of_a_float_are_stored_as_they_are(on, type):
+    x = np.linspace(0.1, 300, 128).astype(DTYPES[type])
+    bits = 8 * x.itemsize
+    widths = [width for width in (8, 16, 32) if width < bits]
+    body = "".join(f"let y{width} = u{width}(bitcast(x * x, u{bits}));" for width in widths)
+    module = on.compile(per_thread(body, {"x": type}, {f"y{width}": f"u{width}" for width in widths}))
+    results = module.k(x) if len(widths) > 1 else [module.k(x)]
+    with np.errstate(over="ignore"):
+        for width, result in zip(widths, results, strict=True):
+            assert_same(result, (x * x).view(f"u{x.itemsize}").astype(f"u{width // 8}"))
+    assert not re.search(r"st\.\S*(b8\s.*%r|b16\s.*, %rd?\d|b32\s.*, %rd)\w*;", module.ptx)

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from typing import ClassVar
 
 from reducegen.backends.guards import guard_edge_cases
 from reducegen.backends.llvm_pairs import Pairs, joined_types
 from reducegen.backends.llvm_scalars import scalar_operation
-from reducegen.backends.llvm_text import FunctionWriter, Typed, constant, llvm_type
+from reducegen.backends.llvm_text import FunctionWriter, Typed, constant, llvm_type, suffix
 from reducegen.ir.ops import (
     Aligned,
     Array,
@@ -28,8 +28,9 @@ from reducegen.ir.ops import (
     Operand,
     Region,
     Store,
+    walk,
 )
-from reducegen.ir.types import BF16, BOOL, Scalar
+from reducegen.ir.types import BF16, BOOL, F16, Scalar
 from reducegen.targets import Target
 
 _GLOBAL, _SHARED = "ptr addrspace(1)", "ptr addrspace(3)"
@@ -134,7 +135,16 @@ class KernelEmitter(ABC):
     def compute(self, op: Compute, operands: list[Typed]) -> Typed:
         if op.opcode is Opcode.CONVERT and op.operands[0].type is BF16:
             return self.pairs.widen(operands[0])
-        return scalar_operation(self.w, op.opcode, op.operands[-1].type, op.results[0].type, operands, self.fast_math)
+        result = op.results[0].type
+        value = scalar_operation(self.w, op.opcode, op.operands[-1].type, result, operands, self.fast_math)
+        if op.opcode is Opcode.BITCAST and result.is_half and self._has_both_halves:
+            # LLVM 22 aborts on a comparison of a value that it can trace to the other 16-bit float.
+            return self.w.call(value.type, f"llvm.arithmetic.fence.{suffix(result)}", value)
+        return value
+
+    @cached_property
+    def _has_both_halves(self) -> bool:
+        return {F16, BF16} <= {value.type for op in walk(self.kernel.body) for value in (*op.operands, *op.results)}
 
     # Control flow
 

@@ -1,4 +1,4 @@
-"""Steers LLVM's PTX around two faults of ptxas 13.0, which is also the driver's compiler.
+"""Steers LLVM's PTX around faults of ptxas 13.0, which is also the driver's compiler.
 
 This works on the text, since LLVM makes these patterns by itself out of any other spelling.
 """
@@ -9,6 +9,10 @@ import re
 from collections import defaultdict
 
 _NARROW = re.compile(r"^\t(min|max|neg|abs)\.([su])16\s+(%\w+), ([^;]+);", re.MULTILINE)
+_ABS = re.compile(r"^\tabs\.s(32|64)\s+(%\w+), (%\w+);", re.MULTILINE)
+_STORE = re.compile(r"^\t(st\.\S*\.b(\d+)\s+\[[^\]]+\], )([^;]+);", re.MULTILINE)
+_REGISTER = re.compile(r"%(rs|r|rd)\d+")
+_REGISTER_BITS = {"rs": 16, "r": 32, "rd": 64}
 _BODY = re.compile(r"^\{$.*?^\}$", re.MULTILINE | re.DOTALL)
 _ADD = re.compile(r"\tadd\.s\d\d\s+(%\w+), (%\w+), (-?\d+);")
 _MOVE = re.compile(r"\tmov\.[bu]\d\d\s+(%\w+), (%[\w.]+|-?\d+);")
@@ -16,7 +20,7 @@ _TEST = re.compile(r"\tsetp\.\w\w\.([bsu])\d\d\s+%\w+, (\S+), (\S+);")
 
 
 def avoid_ptxas_faults(ptx: str) -> str:
-    ptx = _NARROW.sub(_widened, ptx)
+    ptx = _STORE.sub(_narrowed_first, _ABS.sub(_larger_of_both_signs, _NARROW.sub(_widened, ptx)))
     return _BODY.sub(lambda body: '.pragma "nounroll";\n' * _may_overflow_if_unrolled(body[0]) + body[0], ptx)
 
 
@@ -31,6 +35,32 @@ def _widened(found: re.Match[str]) -> str:
         else:
             operands.append(source if sign == "s" else str(int(source) & 0xFFFF))
     lines += [f"{opcode}.{sign}32 %wide0, {', '.join(operands)};", f"cvt.u16.u32 {result}, %wide0;"]
+    return _scoped(lines)
+
+
+def _larger_of_both_signs(found: re.Match[str]) -> str:
+    """ptxas takes `abs` to be positive, though that of the lowest integer is not."""
+    bits, result, source = found.groups()
+    negate = f"neg.s{bits} %negated, {source};"
+    return _scoped([f".reg .b{bits} %negated;", negate, f"max.s{bits} {result}, {source}, %negated;"])
+
+
+def _narrowed_first(found: re.Match[str]) -> str:
+    """A store of the low bits of a wider register: if that holds a float, ptxas converts its value."""
+    store, bits, sources = found.groups()
+    cuts: list[str] = []
+
+    def narrowed(register: re.Match[str]) -> str:
+        if (width := _REGISTER_BITS[register[1]]) == int(bits):
+            return register[0]
+        cuts.append(f"cvt.u{bits}.u{width} %low{len(cuts)}, {register[0]};")
+        return f"%low{len(cuts) - 1}"
+
+    sources = _REGISTER.sub(narrowed, sources)
+    return _scoped([f".reg .b{bits} %low<{len(cuts)}>;", *cuts, f"{store}{sources};"]) if cuts else found[0]
+
+
+def _scoped(lines: list[str]) -> str:
     return "\t{ " + " ".join(lines) + " }"
 
 

@@ -3,7 +3,7 @@
 NVIDIA's driver 580 fuses each of these, and then at some widths gives a wrong result or refuses the kernel:
 
 - a saturating sum or difference, a three-way comparison, a test for overflow or for a power of two;
-- a byte swap;
+- a byte swap, or a count of a widened value's bits;
 - an 8-bit or 16-bit negation or `abs`, with what reads its sign;
 - the lowest bit of a 64-bit value, with a product or a sum;
 - a conversion from a float, with one that drops the high bits.
@@ -36,11 +36,10 @@ class Unfused:
         if source.is_integer:
             operands = self._operands(opcode, source, operands)
         value = self.code.exact(opcode, source, result, operands)
-        if opcode is not Opcode.CONVERT or not result.is_integer:
-            return value
-        if source.is_float:  # unlike xor, a shift needs the high bits to give the low ones
+        if opcode is Opcode.CONVERT and result.is_integer and (source.is_float or source.bits == 64 > result.bits):
+            # A driver can move a cut to fewer bits through an xor, but not through a shift.
             return w.binary("OpShiftRightLogical", value, w.binary("OpBitwiseAnd", self.zeros[0], w.module.u32(1)))
-        return self._hidden(value, result) if source.bits == 64 > result.bits else value
+        return value
 
     def _operands(self, opcode: Opcode, type: Scalar, operands: Sequence[Id]) -> Sequence[Id]:
         first, last = operands[0], operands[-1]
@@ -61,6 +60,8 @@ class Unfused:
                 constants = self.w.module.globals
                 return [x if x.name in constants else self._hidden(x, type, side) for side, x in enumerate(operands)]
             case Opcode.CONVERT if type.bits < 32:
+                return [self._hidden(first, type)]
+            case Opcode.POPCOUNT | Opcode.LEADING_ZEROS:
                 return [self._hidden(first, type)]
         return operands
 
