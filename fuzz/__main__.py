@@ -43,7 +43,7 @@ def kernels(
     devices: Annotated[str, typer.Option(help="Of cpu, cuda and vulkan, with commas.")] = "cpu",
     arch: Annotated[list[str] | None, typer.Option(help="Else every target that the device runs.")] = None,
     assemble: Annotated[bool, typer.Option(help="Give the code to ptxas or spirv-val too.")] = False,
-    chains: Annotated[bool, typer.Option(help="Only chains of scalar operations, every pair first.")] = False,
+    chains: Annotated[bool, typer.Option(help="Only chains of scalar operations.")] = False,
     workers: Workers = _CORES,
     seconds: Seconds = math.inf,
     shrink_seconds: ShrinkSeconds = 20,

@@ -1,6 +1,7 @@
 """Kernels of short chains of scalar operations, where the peepholes of LLVM and of the drivers go wrong.
 
-The first seeds hold every pair of operations, at every type. Later ones hold longer random chains.
+The first seeds hold every pair of operations at every type, and every three within i32 or f32. Later ones hold
+random chains of three to five.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from random import Random
 from fuzz.programs import Program
 from fuzz.syntax import IDIOMS, Code, Lines, code
 from fuzz.trials import Settings
-from reducegen.ir.types import BOOL, SCALARS, Scalar
+from reducegen.ir.types import BOOL, F32, I32, SCALARS, Scalar
 from reducegen.targets import Target
 
 Step = tuple[str, Scalar]  # a form and its type: `$` is the chain so far, and `@` another input of that type
@@ -25,7 +26,7 @@ _THREADS = 128
 _NUMBERS = [type for type in SCALARS.values() if type is not BOOL]
 _LOGIC = "!$; $ & @; $ ^ @; $ == @; $ || @"
 _TESTS = "$ < 0; $ >= 0; $ > 0; $ == 0; $ < @; $ <= @; $ != @; $ < 5; $ > 100"
-_ARITHMETIC = "-$; abs($); $ + @; $ - @; @ - $; $ * @; $ + 1; min($, @); max($, @); max($, 0)"
+_ARITHMETIC = "-$; abs($); $ + @; $ - @; @ - $; $ * @; $ + 1; min($, @); min(@, $); max($, @); max(@, $); max($, 0)"
 _INTEGER = """
     ~$; $ * 3; $ + {high}; $ & 1; $ & 127; $ | 1; $ ^ @; min($, 0); min($, 100); clamp($, 0, 127);
     $ << 1; $ << {top}; $ << {half}; $ >> 1; $ >> {top}; $ >> {half}; $ >> (@ & 7); $ << (@ & 127); @ >> $; @ << $;
@@ -37,14 +38,14 @@ _FLOAT = """
     floor($); ceil($); trunc($); round($); copysign(@, not_nan($)); copysign($, not_nan(@)); not_nan($)"""
 
 
-def seeds_of_pairs() -> range:
-    return range(-(-len(_pairs()) // _CHAINS))
+def listed_seeds() -> range:
+    return range(-(-len(_listed()) // _CHAINS))
 
 
 def generate_chains(seed: int, device: str, targets: Sequence[Target]) -> Program:
     random, offsets = Random(f"{seed} {device}"), itertools.cycle(range(_THREADS))
-    if seed in seeds_of_pairs():
-        chains = _pairs()[seed :: len(seeds_of_pairs())]
+    if seed in listed_seeds():
+        chains = _listed()[seed :: len(listed_seeds())]
     else:
         chains = [_random_chain(random) for _ in range(_CHAINS)]
     values = [_written(chain, offsets) for chain in chains]
@@ -76,8 +77,12 @@ def _random_chain(random: Random) -> Chain:
 
 
 @cache
-def _pairs() -> list[Chain]:
-    return [(type, (first, second)) for type in _NUMBERS for first in _steps(type) for second in _steps(first[1])]
+def _listed() -> list[Chain]:
+    chains: list[Chain] = [(type, (a, b)) for type in _NUMBERS for a in _steps(type) for b in _steps(a[1])]
+    for type in (I32, F32):
+        within = [step for step in _steps(type) if step[1] is type]
+        chains += ((type, steps) for steps in itertools.product(within, repeat=3))
+    return chains
 
 
 @cache

@@ -8,7 +8,7 @@ from functools import partial
 import pytest
 
 from fuzz.campaign import Campaign
-from fuzz.chains import generate_chains, seeds_of_pairs
+from fuzz.chains import generate_chains, listed_seeds
 from fuzz.programs import generate
 from fuzz.shrink import shrink_program
 from fuzz.texts import attempt_text, mutant
@@ -47,8 +47,8 @@ def test_random_kernels_agree_on_the_gpu(tmp_path):
 @pytest.mark.parametrize("device", ["cpu", *ON_VULKAN, pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_chains_of_scalar_operations_agree(device):
     archs = {"cpu": ["sm_52", "sm_90", "gfx942"], "cuda": ["sm_75"]}.get(device) or [runner(device).arch]
-    pairs, targets = seeds_of_pairs(), [TARGETS[arch] for arch in archs]
-    for seed in (*pairs[::700], pairs.stop, pairs.stop + 1):
+    listed, targets = listed_seeds(), [TARGETS[arch] for arch in archs]
+    for seed in (*listed[::3000], listed.stop, listed.stop + 1):
         outcome = attempt(generate_chains(seed, device.removeprefix("nvidia-"), targets).trial())
         assert outcome.verdict == "agreed", outcome.detail
 

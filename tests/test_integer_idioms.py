@@ -30,6 +30,7 @@ def idioms(type):
         f"{type}((a & (a - 1)) == 0)": lambda a, b: (a % 2**limits.bits).bit_count() < 2,
         f"{type}(popcount(u32(u8(a) + u8(b))))": lambda a, b: ((a + b) % 256).bit_count(),
         f"{type}((i8(a) & 1) * i8(b))": lambda a, b: (a & 1) * ((b + 128) % 256 - 128),
+        f"{type}(bitcast(u32(a < b), f32))": lambda a, b: 0,
         "-a >> 2": lambda a, b: wrapped(-a) >> 2,
         f"{type}(i64(0 - a) >> 16)": lambda a, b: np.array(wrapped(-a)).astype("i8").item() >> 16,
         f"{type}(i64(abs(a)) >> 16)": lambda a, b: np.array(wrapped(abs(a))).astype("i8").item() >> 16,

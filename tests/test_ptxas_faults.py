@@ -1,4 +1,4 @@
-"""Code that ptxas gets wrong unless it is steered: wide loops, 16-bit arithmetic, `abs` and narrowing stores."""
+"""Code that ptxas or LLVM gets wrong unless it is steered. With no GPU, the steering is looked for in the PTX."""
 
 import re
 
@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import reducegen
-from oracle import DTYPES, FLOATS, assert_same
+from oracle import DTYPES, FLOATS, assert_same, hard_values
 from support import per_thread
 
 # The body gives LLVM no closed form, and its shuffle stops LLVM from unrolling.
@@ -80,3 +80,56 @@ def test_the_low_bits_of_a_float_are_stored_as_they_are(on, type):
         for width, result in zip(widths, results, strict=True):
             assert_same(result, (x * x).view(f"u{x.itemsize}").astype(f"u{width // 8}"))
     assert not re.search(r"st\.\S*(b8\s.*%r|b16\s.*, %rd?\d|b32\s.*, %rd)\w*;", module.ptx)
+
+
+@pytest.mark.parametrize("name", ["min", "max"])
+def test_a_negation_among_three_values_keeps_its_sign(on, name):
+    a, b, c = (np.random.default_rng(seed).permutation(hard_values("i32", 512, seed)) for seed in range(3))
+    source = per_thread(f"let y = {name}({name}(-a, -b), c);", dict.fromkeys("abc", "i32"), {"y": "i32"})
+    module = on.compile(source)
+    assert_same(module.k(a, b, c), getattr(np, name)([-a, -b, c], axis=0))
+    assert "neg.s32" not in module.ptx
+
+
+@pytest.mark.parametrize("type", ["f16", "f32", "f64"])
+def test_nan_capped_at_one_is_one(on, type):
+    x = hard_values(type, 1024)
+    body = f"let capped = if x < 1 {{ x }} else {{ 1 }}; let y = if capped > 0 {{ capped }} else {{ {type}(0) }};"
+    module = on.compile(per_thread(body, {"x": type}, {"y": type}))
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_array_equal(module.k(x), np.where(x < 1, np.where(x > 0, x, 0), 1))
+    assert "min.f" not in module.ptx
+
+
+def test_the_magnitude_of_nan_is_above_nothing(on):
+    x = hard_values("f32", 1024)
+    module = on.compile(per_thread("let y = abs(x) > -5;", {"x": "f32"}, {"y": "bool"}))
+    assert_same(module.k(x), ~np.isnan(x))
+    assert "setp.gt.f32" not in module.ptx
+
+
+@pytest.mark.parametrize(
+    ("value", "if_true", "if_false"),
+    [
+        ("floor(bitcast(u16(x > 9), f16))", 0.0, 0.0),
+        ("-f16(x > 9 || rank > 200)", -1.0, -0.0),
+        ("f16(f32(bitcast(u16(x > 9), f16)) * 16777216)", 1.0, 0.0),
+    ],
+)
+def test_a_flag_as_a_float(on, value, if_true, if_false):
+    x = np.arange(128, dtype="i4")
+    source = per_thread(f"let y = {value}; let z = 1 / f32(x);", {"x": "i32"}, {"y": "f16", "z": "f32"})
+    module = on.compile(source)  # ptxas goes wrong only in a kernel with a branch, which a division has
+    with np.errstate(divide="ignore"):
+        assert_same(module.k(x)[0], np.where(x > 9, if_true, if_false).astype("f2"))
+    assert not re.search(r"selp\S+\s+%\w+, (1, 0|0, 1),", module.ptx)
+
+
+@pytest.mark.parametrize("type", ["i32", "u64"])
+def test_a_large_integer_with_few_bits_overflows_f16(on, type):
+    x = np.arange(128).astype(DTYPES[type])
+    shift = 8 * x.itemsize - 2
+    module = on.compile(per_thread(f"let y = f32(f16(x << {shift}));", {"x": type}, {"y": "f32"}))
+    with np.errstate(over="ignore"):
+        assert_same(module.k(x), (x << shift).astype("f2").astype("f4"))
+    assert "cvt.rn.f16.f32" in module.ptx

@@ -24,7 +24,7 @@ from reducegen.ir.ops import (
     ShuffleMode,
     Vote,
 )
-from reducegen.ir.types import U32
+from reducegen.ir.types import U32, Scalar
 from reducegen.targets import Target
 
 _APPROXIMATIONS = {
@@ -79,6 +79,9 @@ class AmdgpuEmitter(KernelEmitter):
         if op.opcode in _APPROXIMATIONS:
             return self.w.call("float", f"llvm.{_APPROXIMATIONS[op.opcode]}.f32", *operands)
         return super().compute(op, operands)
+
+    def opaque(self, value: Typed, type: Scalar) -> Typed:
+        return self._through("", value, type.bits)  # LLVM aborts on an arithmetic fence of a uniform value
 
     def primitive(self, op: Op, operands: list[Typed]) -> Sequence[Typed]:
         w = self.w
@@ -150,9 +153,11 @@ class AmdgpuEmitter(KernelEmitter):
 
     def _mark(self, op: Mark, value: Typed) -> Typed:
         """A comment that takes and gives one register, so that the site's instructions stay between its marks."""
-        w, bits = self.w, op.results[0].type.bits
+        return self._through(f"; reducegen site {op.site} {op.direction} {op.position}", value, op.results[0].type.bits)
+
+    def _through(self, text: str, value: Typed, bits: int) -> Typed:
+        w = self.w
         carried = w.cast("zext", w.cast("bitcast", value, f"i{bits}"), f"i{max(bits, 32)}")
-        text = f"; reducegen site {op.site} {op.direction} {op.position}"
         passed = w.assembly(carried.type, text, "=v,0", [carried], _MARK_EFFECTS)
         return w.cast("bitcast", w.cast("trunc", passed, f"i{bits}"), value.type)
 

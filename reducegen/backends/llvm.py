@@ -11,7 +11,7 @@ from typing import ClassVar
 from reducegen.backends.guards import guard_edge_cases
 from reducegen.backends.llvm_pairs import Pairs, joined_types
 from reducegen.backends.llvm_scalars import scalar_operation
-from reducegen.backends.llvm_text import FunctionWriter, Typed, constant, llvm_type, suffix
+from reducegen.backends.llvm_text import FunctionWriter, Typed, constant, llvm_type
 from reducegen.ir.ops import (
     Aligned,
     Array,
@@ -56,6 +56,10 @@ class KernelEmitter(ABC):
     @abstractmethod
     def primitive(self, op: Op, operands: list[Typed]) -> Sequence[Typed]:
         """Spells an operation that LLVM has no target-neutral form for."""
+
+    @abstractmethod
+    def opaque(self, value: Typed, type: Scalar) -> Typed:
+        """The same float, but LLVM cannot see where it came from."""
 
     @classmethod
     def module(cls, kernels: Sequence[Kernel], target: Target, fast_math: bool) -> str:
@@ -135,16 +139,20 @@ class KernelEmitter(ABC):
     def compute(self, op: Compute, operands: list[Typed]) -> Typed:
         if op.opcode is Opcode.CONVERT and op.operands[0].type is BF16:
             return self.pairs.widen(operands[0])
-        result = op.results[0].type
-        value = scalar_operation(self.w, op.opcode, op.operands[-1].type, result, operands, self.fast_math)
-        if op.opcode is Opcode.BITCAST and result.is_half and self._has_both_halves:
-            # LLVM 22 aborts on a comparison of a value that it can trace to the other 16-bit float.
-            return self.w.call(value.type, f"llvm.arithmetic.fence.{suffix(result)}", value)
-        return value
+        source, result = op.operands[-1].type, op.results[0].type
+        value = scalar_operation(self.w, op.opcode, source, result, operands, self.fast_math)
+        return self.opaque(value, result) if self._misleads_llvm(op.opcode, source, result) else value
+
+    def _misleads_llvm(self, opcode: Opcode, source: Scalar, result: Scalar) -> bool:
+        if opcode is Opcode.BITCAST:  # LLVM 22 aborts on comparing a value that it traces to the other 16-bit float
+            return result.is_half and {F16, BF16} <= self._types
+        # It takes an integer with few significant bits to fit in an f16, however large it is.
+        may_overflow = source.is_integer and source.bits > 16 and result.is_float
+        return opcode is Opcode.CONVERT and may_overflow and F16 in self._types
 
     @cached_property
-    def _has_both_halves(self) -> bool:
-        return {F16, BF16} <= {value.type for op in walk(self.kernel.body) for value in (*op.operands, *op.results)}
+    def _types(self) -> set[Scalar]:
+        return {value.type for op in walk(self.kernel.body) for value in (*op.operands, *op.results)}
 
     # Control flow
 

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from reducegen.backends import llvm_driver, nvptx_cluster
 from reducegen.backends.llvm import KernelEmitter
-from reducegen.backends.llvm_text import Typed, i32
+from reducegen.backends.llvm_text import Typed, i32, suffix
 from reducegen.backends.nvptx_atomics import exact_float_add
 from reducegen.backends.nvptx_faults import avoid_ptxas_faults
 from reducegen.ir.ops import (
@@ -32,7 +32,7 @@ from reducegen.ir.ops import (
     Vote,
     walk,
 )
-from reducegen.ir.types import F32
+from reducegen.ir.types import F32, Scalar
 from reducegen.targets import Feature, Target
 
 # Always the whole warp: a member mask that depends on the lane is very slow. Lanes that do not exist are not awaited.
@@ -109,6 +109,9 @@ class NvptxEmitter(KernelEmitter):
             return super().atomic(op, address, values)
         text = f"atom.acq_rel.gpu.global.{op.operator}.{op.array.element} $0, [$1], $2;"
         return self.w.assembly("i32", text, "=r,l,r,~{memory}", [address, *values], "nounwind")
+
+    def opaque(self, value: Typed, type: Scalar) -> Typed:
+        return self.w.call(value.type, f"llvm.arithmetic.fence.{suffix(type)}", value)
 
     def primitive(self, op: Op, operands: list[Typed]) -> Sequence[Typed]:
         w = self.w

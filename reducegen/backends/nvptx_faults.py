@@ -8,20 +8,95 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 
+from reducegen.backends.nvptx_loops import may_overflow_if_unrolled
+
+_BODY = re.compile(r"^\{$.*?^\}$", re.MULTILINE | re.DOTALL)
+_COPY = re.compile(r"\t(?:mov\.b\d+|cvt\.[su]\d+\.[su]\d+)\s+(%\w+), (%\w+);")
+_REGISTER = re.compile(r"%(rs|r|rd)\d+")
+_REGISTER_BITS = {"rs": 16, "r": 32, "rd": 64}
+
 _NARROW = re.compile(r"^\t(min|max|neg|abs)\.([su])16\s+(%\w+), ([^;]+);", re.MULTILINE)
 _ABS = re.compile(r"^\tabs\.s(32|64)\s+(%\w+), (%\w+);", re.MULTILINE)
 _STORE = re.compile(r"^\t(st\.\S*\.b(\d+)\s+\[[^\]]+\], )([^;]+);", re.MULTILINE)
-_REGISTER = re.compile(r"%(rs|r|rd)\d+")
-_REGISTER_BITS = {"rs": 16, "r": 32, "rd": 64}
-_BODY = re.compile(r"^\{$.*?^\}$", re.MULTILINE | re.DOTALL)
-_ADD = re.compile(r"\tadd\.s\d\d\s+(%\w+), (%\w+), (-?\d+);")
-_MOVE = re.compile(r"\tmov\.[bu]\d\d\s+(%\w+), (%[\w.]+|-?\d+);")
-_TEST = re.compile(r"\tsetp\.\w\w\.([bsu])\d\d\s+%\w+, (\S+), (\S+);")
+_NEGATION = re.compile(r"^\tneg\.s32\s+(%\w+), (%\w+);", re.MULTILINE)
+_FLAG = re.compile(r"^\tselp\.[bf](16|32)\s+(%\w+), (?:0[xf]0+)?([01]), (?:0[xf]0+)?(?!\3)[01], (%\w+);", re.MULTILINE)
+_FLOAT_MIN = re.compile(r"^\tmin\.f(\d\d)\s+(%\w+), (\S+), (\S+);", re.MULTILINE)
+_ABOVE_A_NEGATIVE = re.compile(r"^\tsetp\.g([te])\.f32\s+(%\w+), (%\w+), (0f[89A-F]\w{7}|0f0{8});", re.MULTILINE)
 
 
 def avoid_ptxas_faults(ptx: str) -> str:
-    ptx = _STORE.sub(_narrowed_first, _ABS.sub(_larger_of_both_signs, _NARROW.sub(_widened, ptx)))
-    return _BODY.sub(lambda body: '.pragma "nounroll";\n' * _may_overflow_if_unrolled(body[0]) + body[0], ptx)
+    return _BODY.sub(lambda found: _steered(found[0]), ptx)
+
+
+def _steered(body: str) -> str:
+    pragma = '.pragma "nounroll";\n' * may_overflow_if_unrolled(body)
+    for respell in (_spell_out_negations, _hide_flags, _mirror_minima_with_one, _invert_tests_of_magnitudes):
+        body = respell(body)
+    return pragma + _STORE.sub(_narrowed_first, _ABS.sub(_abs_from_the_sign, _NARROW.sub(_widened, body)))
+
+
+def _spell_out_negations(body: str) -> str:
+    """ptxas loses the minus of `max(max(a, -b), c)` when it makes one instruction of it."""
+    compared = _read_by(r"m(?:in|ax)\.s32", body)
+
+    def spelt_out(found: re.Match[str]) -> str:
+        result, source = found.groups()
+        lines = [".reg .b32 %inverse;", f"not.b32 %inverse, {source};", f"add.s32 {result}, %inverse, 1;"]
+        return _scoped(lines) if result in compared else found[0]
+
+    return _NEGATION.sub(spelt_out, body)
+
+
+def _hide_flags(body: str) -> str:
+    """ptxas converts and negates a choice of 1 or 0 as an integer, even where it is a float or a float's bits."""
+    as_floats = _read_by(r"(?:cvt|neg)\S*\.b?f\d\d\S*", body)
+
+    def masked(found: re.Match[str]) -> str:
+        bits, result, first, condition = found.groups()
+        choice = f"selp.b{bits} %mask, {'-1, 0' if first == '1' else '0, -1'}, {condition};"
+        lines = [f".reg .b{bits} %mask;", choice, f"and.b{bits} {result}, %mask, 1;"]
+        return _scoped(lines) if result in as_floats else found[0]
+
+    return _FLAG.sub(masked, body)
+
+
+def _mirror_minima_with_one(body: str) -> str:
+    """ptxas turns `max(min(x, 1), 0)` into a saturation, which gives 0 for NaN, and not 1."""
+    ones = {"0f3F800000", "0d3FF0000000000000", *re.findall(r"\tmov\.b16\s+(%\w+), 0x3C00;", body)}
+
+    def mirrored(found: re.Match[str]) -> str:
+        bits, result, *sources = found.groups()
+        lines = [f".reg .b{bits} %minus<3>;", *(f"neg.f{bits} %minus{at}, {x};" for at, x in enumerate(sources))]
+        lines += [f"max.f{bits} %minus2, %minus0, %minus1;", f"neg.f{bits} {result}, %minus2;"]
+        return found[0] if ones.isdisjoint(sources) else _scoped(lines)
+
+    return _FLOAT_MIN.sub(mirrored, body)
+
+
+def _invert_tests_of_magnitudes(body: str) -> str:
+    """ptxas takes `abs(x) > -1` to be true, though x may be NaN."""
+    magnitudes = set(re.findall(r"\t(?:abs|ex2)\S*\.f32\s+(%\w+),", body))
+
+    def inverted(found: re.Match[str]) -> str:
+        order, result, source, bound = found.groups()
+        opposite = f"setp.{'leu' if order == 't' else 'ltu'}.f32 %fails, {source}, {bound};"
+        lines = [".reg .pred %fails;", opposite, f"not.pred {result}, %fails;"]
+        return _scoped(lines) if source in magnitudes else found[0]
+
+    return _ABOVE_A_NEGATIVE.sub(inverted, body)
+
+
+def _read_by(opcode: str, body: str) -> set[str]:
+    """The registers whose values reach such an instruction, directly or through copies."""
+    origins = defaultdict[str, list[str]](list)
+    for result, source in _COPY.findall(body):
+        origins[result].append(source)
+    pending = [name for sources in re.findall(rf"\t{opcode}\s+%\w+, ([^;]+);", body) for name in sources.split(", ")]
+    reached = set[str]()
+    while pending:
+        reached.add(name := pending.pop())
+        pending += origins.pop(name, [])
+    return reached
 
 
 def _widened(found: re.Match[str]) -> str:
@@ -38,11 +113,11 @@ def _widened(found: re.Match[str]) -> str:
     return _scoped(lines)
 
 
-def _larger_of_both_signs(found: re.Match[str]) -> str:
+def _abs_from_the_sign(found: re.Match[str]) -> str:
     """ptxas takes `abs` to be positive, though that of the lowest integer is not."""
     bits, result, source = found.groups()
-    negate = f"neg.s{bits} %negated, {source};"
-    return _scoped([f".reg .b{bits} %negated;", negate, f"max.s{bits} {result}, {source}, %negated;"])
+    lines = [f".reg .b{bits} %sign, %flipped;", f"shr.s{bits} %sign, {source}, {int(bits) - 1};"]
+    return _scoped([*lines, f"xor.b{bits} %flipped, {source}, %sign;", f"sub.s{bits} {result}, %flipped, %sign;"])
 
 
 def _narrowed_first(found: re.Match[str]) -> str:
@@ -62,44 +137,3 @@ def _narrowed_first(found: re.Match[str]) -> str:
 
 def _scoped(lines: list[str]) -> str:
     return "\t{ " + " ".join(lines) + " }"
-
-
-def _may_overflow_if_unrolled(body: str) -> bool:
-    """ptxas takes it that a few steps of a loop, and the distance to its end, fit in the counter's signed type.
-
-    LLVM's own unrolling is right, and stays.
-    """
-    moves = defaultdict[str, list[str]](list)
-    additions, tests = (defaultdict[str, list[tuple[str, str]]](list) for _ in range(2))
-    for result, source in _MOVE.findall(body):
-        moves[result].append(source)
-    for kind, left, right in _TEST.findall(body):
-        tests[left].append((kind, right))
-        tests[right].append((kind, left))
-    for result, source, step in _ADD.findall(body):
-        additions[source].append((result, step))
-    for counter, sums in additions.items():
-        for following, step in sums:
-            starts = [source for source in moves[counter] if source != following]
-            if following == counter or len(starts) < len(moves[counter]):
-                compared = tests[counter] + [test for other, _ in sums if other != counter for test in tests[other]]
-                if not _is_safe(counter, int(step), starts, compared):
-                    return True
-    return False
-
-
-def _is_safe(counter: str, step: int, starts: list[str], tests: list[tuple[str, str]]) -> bool:
-    """Each test is its kind (`s` or `u` for an order, `b` for equality) and the other operand."""
-
-    def is_constant(operand: str, least: int) -> bool:
-        return not operand.startswith("%") and int(operand) >= least
-
-    if abs(step) >= (1 << 8 if counter.startswith("%rs") else 1 << 24):
-        return False
-    kinds = {kind for kind, _ in tests}
-    if counter.startswith("%rd") or kinds <= {"u"}:  # 64 bits would need days of small steps
-        return True
-    ends_at_a_constant = all(is_constant(other, -abs(step)) for _, other in tests)
-    if starts and all(is_constant(start, -abs(step)) for start in starts):
-        return ends_at_a_constant or (step > 0 and "b" not in kinds)
-    return step < 0 and ends_at_a_constant and "s" in kinds  # a count that was checked to be positive

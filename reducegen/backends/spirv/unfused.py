@@ -6,7 +6,7 @@ NVIDIA's driver 580 fuses each of these, and then at some widths gives a wrong r
 - a byte swap, or a count of a widened value's bits;
 - an 8-bit or 16-bit negation or `abs`, with what reads its sign;
 - the lowest bit of a 64-bit value, with a product or a sum;
-- a conversion from a float, with one that drops the high bits.
+- a conversion from a float, with one that drops the high bits, or with a choice of the bits 1 or 0.
 """
 
 from __future__ import annotations
@@ -33,6 +33,8 @@ class Unfused:
         w = self.w
         if source.is_integer and opcode is Opcode.ABS:
             opcode, operands = Opcode.MAX, [*operands, self.code.exact(Opcode.NEG, source, result, operands)]
+        if source.is_integer and opcode is Opcode.BITCAST and result.is_float:
+            return self._hidden(operands[0], source)
         if source.is_integer:
             operands = self._operands(opcode, source, operands)
         value = self.code.exact(opcode, source, result, operands)
