@@ -12,6 +12,7 @@ from reducegen.backends.spirv.scalars import native_operation
 from reducegen.backends.spirv.unfused import Unfused
 from reducegen.backends.spirv.writer import FunctionWriter, Id, ModuleWriter
 from reducegen.ir.ops import (
+    TRUE,
     Aligned,
     Argument,
     Atomic,
@@ -20,17 +21,21 @@ from reducegen.ir.ops import (
     Coordinate,
     Exit,
     Fence,
+    If,
     Kernel,
     Load,
+    Loop,
     Mark,
     NativeReduce,
     Op,
     Opcode,
     Publish,
+    Region,
     Shuffle,
     ShuffleMode,
     Store,
     Vote,
+    walk,
 )
 from reducegen.ir.types import U32
 from reducegen.targets import Target
@@ -56,6 +61,10 @@ def to_assembly(kernels: Sequence[Kernel], target: Target, fast_math: bool, reco
         emitter.entry_point()
         module.modes += [f"OpExecutionMode {emitter.w.name} MaximallyReconvergesKHR"] * reconverge
     return module.text()
+
+
+def _reduces(region: Region) -> bool:
+    return any(isinstance(op, NativeReduce) for op in walk(region))
 
 
 class _KernelEmitter(RegionEmitter):
@@ -114,6 +123,11 @@ class _KernelEmitter(RegionEmitter):
                 w.do("OpControlBarrier", u32(WORKGROUP), u32(WORKGROUP), semantics)
             case Fence():
                 w.do("OpMemoryBarrier", u32(DEVICE), u32(_ACQUIRE_RELEASE | _BUFFERS))
+            case If() if _reduces(op.then) or _reduces(op.otherwise):
+                return super().operation(op, [self._as_if_by_lane(operands[0])])
+            case Loop() if _reduces(op.body):
+                enters = self._as_if_by_lane(self.enters_loops or self.module.constant(TRUE))
+                return self.loop(operands, lambda carried: self.region(op.body, carried), enters)
             case Exit():
                 leave, stay = self.module.fresh("leave"), self.module.fresh("stay")
                 w.do("OpSelectionMerge", stay, "None")
@@ -124,6 +138,12 @@ class _KernelEmitter(RegionEmitter):
             case _:
                 return super().operation(op, operands)
         return []
+
+    def _as_if_by_lane(self, condition: Id) -> Id:
+        """NVIDIA's driver 580 can skip a group reduction under a condition that it knows to be uniform."""
+        w = self.w
+        lane = w.binary("OpBitwiseXor", self.lane, self.unfused.zeros[0])
+        return w.binary("OpLogicalAnd", condition, w.binary("OpINotEqual", lane, self.module.u32(2**32 - 1)))
 
     def _compute(self, op: Compute, operands: list[Id]) -> Id:
         source, result = op.operands[-1].type, op.results[0].type

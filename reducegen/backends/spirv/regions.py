@@ -64,7 +64,9 @@ class RegionEmitter:
         w.start(after)
         return [w.let(a[0].type, "OpPhi", *a, *b) for a, b in zip(*incoming, strict=True)]
 
-    def loop(self, initial: Sequence[Id], body: Callable[[list[Id]], Sequence[Id]]) -> list[Id]:
+    def loop(
+        self, initial: Sequence[Id], body: Callable[[list[Id]], Sequence[Id]], enters: Id | None = None
+    ) -> list[Id]:
         """`body` gives whether to go round again, and then the next values.
 
         The loop is left from its head, so that only phis outlive it. Mesa 22's lavapipe goes on computing other values
@@ -75,7 +77,7 @@ class RegionEmitter:
         w.do("OpBranch", head)
         w.start(head)
         first_phi = len(w.lines)
-        enters = self.enters_loops or self.module.constant(TRUE)
+        enters = enters or self.enters_loops or self.module.constant(TRUE)
         again, *phis = (w.let(value.type, "OpPhi", value, before) for value in (enters, *initial))
         w.do("OpLoopMerge", after, latch, "None")
         w.do("OpBranchConditional", again, inside, after)
