@@ -56,7 +56,7 @@ def generate_chains(seed: int, device: str, targets: Sequence[Target]) -> Progra
 
 
 def _written(chain: Chain, offsets: Iterator[int]) -> Code:
-    """No input is read twice, since a shared value is not fused."""
+    """Inputs come from different places, since a shared value is not fused."""
 
     def with_inputs(form: str, type: Scalar) -> str:
         return re.sub(r"@(\w*)", lambda found: f"x_{found[1] or type}[at ^ {next(offsets)}]", form)

@@ -1,4 +1,4 @@
-"""Chains of integer operations that optimisers fuse into one. NVIDIA's Vulkan driver got each wrong at some width."""
+"""Chains of integer operations that optimisers fuse into one. NVIDIA's Vulkan driver gets these kinds wrong."""
 
 import numpy as np
 import pytest

@@ -141,8 +141,7 @@ class _KernelEmitter(RegionEmitter):
 
     def _as_if_by_lane(self, condition: Id) -> Id:
         """NVIDIA's driver 580 can skip a group reduction under a condition that it knows to be uniform."""
-        w = self.w
-        lane = w.binary("OpBitwiseXor", self.lane, self.unfused.zeros[0])
+        w, lane = self.w, self.unfused.hidden(self.lane, U32)
         return w.binary("OpLogicalAnd", condition, w.binary("OpINotEqual", lane, self.module.u32(2**32 - 1)))
 
     def _compute(self, op: Compute, operands: list[Id]) -> Id:

@@ -85,8 +85,6 @@ def _integer(w: FunctionWriter, opcode: Opcode, type: Scalar, operands: Sequence
     match opcode:
         case Opcode.NEG:
             return w.let(first.type, "OpSNegate", first)
-        case Opcode.ABS:
-            return _integer(w, Opcode.MAX, type, [first, w.let(first.type, "OpSNegate", first)])
         case Opcode.MIN | Opcode.MAX:
             is_less = _integer(w, Opcode.LT, type, operands)
             return w.select(is_less, *(operands if opcode is Opcode.MIN else operands[::-1]))

@@ -23,52 +23,52 @@ class Unfused:
     def __init__(self, code: RegionEmitter, grid_dim: Id, block_id: Id) -> None:
         self.code, self.w = code, code.w
         w, word = code.w, code.module.held(U32)
-        self.zeros: list[Id] = []  # one for each side of an operation, since the same on both could cancel
+        self._zeros: list[Id] = []  # one for each side of an operation, since the same on both could cancel
         for axis in (0, 1):
             size, place = (w.let(word, "OpCompositeExtract", vector, axis) for vector in (grid_dim, block_id))
             # The sign of a positive number, spread so that no bit is known.
-            self.zeros.append(w.binary("OpShiftRightArithmetic", w.binary("OpISub", size, place), w.module.u32(31)))
+            self._zeros.append(w.binary("OpShiftRightArithmetic", w.binary("OpISub", size, place), w.module.u32(31)))
 
     def compute(self, opcode: Opcode, source: Scalar, result: Scalar, operands: Sequence[Id]) -> Id:
         w = self.w
-        if source.is_integer and opcode is Opcode.ABS:
-            opcode, operands = Opcode.MAX, [*operands, self.code.exact(Opcode.NEG, source, result, operands)]
-        if source.is_integer and opcode is Opcode.BITCAST and result.is_float:
-            return self._hidden(operands[0], source)
         if source.is_integer:
+            if opcode is Opcode.BITCAST and result.is_float:
+                return self.hidden(operands[0], source)
+            if opcode is Opcode.ABS:
+                opcode, operands = Opcode.MAX, [*operands, self.code.exact(Opcode.NEG, source, result, operands)]
             operands = self._operands(opcode, source, operands)
         value = self.code.exact(opcode, source, result, operands)
         if opcode is Opcode.CONVERT and result.is_integer and (source.is_float or source.bits == 64 > result.bits):
             # A driver can move a cut to fewer bits through an xor, but not through a shift.
-            return w.binary("OpShiftRightLogical", value, w.binary("OpBitwiseAnd", self.zeros[0], w.module.u32(1)))
+            return w.binary("OpShiftRightLogical", value, w.binary("OpBitwiseAnd", self._zeros[0], w.module.u32(1)))
         return value
 
     def _operands(self, opcode: Opcode, type: Scalar, operands: Sequence[Id]) -> Sequence[Id]:
         first, last = operands[0], operands[-1]
         match opcode:
             case Opcode.LT | Opcode.MIN | Opcode.MAX | Opcode.SHR:
-                return self._hidden(first, type), self._hidden(last, type, 1)
+                return self.hidden(first, type), self.hidden(last, type, 1)
             case Opcode.AND if type.bits == 64:
-                return self._hidden(first, type), self._hidden(last, type, 1)
+                return self.hidden(first, type), self.hidden(last, type, 1)
             # Two different comparisons of the same operands could make a three-way one.
             case Opcode.LE:
-                return self._hidden(first, type, 1), self._hidden(last, type)
+                return self.hidden(first, type, 1), self.hidden(last, type)
             case Opcode.EQ | Opcode.NE:
                 return self.w.binary("OpBitwiseXor", first, last), self._zero(type, 0)
             # A constant divisor or factor stays one, for its speed.
             case Opcode.DIV | Opcode.REM:
-                return self._hidden(first, type), last
+                return self.hidden(first, type), last
             case Opcode.MUL if type.bits == 64:
                 constants = self.w.module.globals
-                return [x if x.name in constants else self._hidden(x, type, side) for side, x in enumerate(operands)]
+                return [x if x.name in constants else self.hidden(x, type, side) for side, x in enumerate(operands)]
             case Opcode.CONVERT if type.bits < 32:
-                return [self._hidden(first, type)]
+                return [self.hidden(first, type)]
             case Opcode.POPCOUNT | Opcode.LEADING_ZEROS:
-                return [self._hidden(first, type)]
+                return [self.hidden(first, type)]
         return operands
 
     def _zero(self, type: Scalar, side: int) -> Id:
-        return self.w.resize(self.zeros[side], type, "OpSConvert")
+        return self.w.resize(self._zeros[side], type, "OpSConvert")
 
-    def _hidden(self, value: Id, type: Scalar, side: int = 0) -> Id:
+    def hidden(self, value: Id, type: Scalar, side: int = 0) -> Id:
         return self.w.binary("OpBitwiseXor", value, self._zero(type, side))
