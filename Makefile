@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 LANES ?= 4 8 16
-VULKAN_TESTS ?= tests/test_portable_collectives.py tests/test_portable_library.py
+VULKAN_TESTS ?= tests/passes/test_portable_collectives.py tests/ops/test_portable_library.py
 
 .PHONY: demo test test-vulkan lint clean
 

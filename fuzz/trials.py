@@ -14,7 +14,7 @@ import numpy as np
 
 from fuzz.syntax import with_hidden_constants
 from reducegen import pipeline
-from reducegen.backends.ptxas import to_cubin
+from reducegen.backends.nvptx.ptxas import to_cubin
 from reducegen.check.inputs import CASES
 from reducegen.errors import Error, Source
 from reducegen.ir.ops import APPROXIMATIONS, Argument, Compute, Kernel, Strategy, walk

@@ -117,6 +117,17 @@ class LaunchError(Error):
     """The arguments or the device are wrong, or the kernel failed as it ran."""
 
 
+class CompileWarning(UserWarning):
+    """Source that compiles, but probably does not mean what its author thinks."""
+
+    def __init__(self, message: str, span: Span, *, hint: str | None = None) -> None:
+        super().__init__(message, span)
+        self.message, self.span, self.hint = message, span, hint
+
+    def __str__(self) -> str:
+        return f"{self.span}: warning: {self.message}\n{self.span.excerpt()}" + f"\nhint: {self.hint}" * bool(self.hint)
+
+
 class ErrorList:
     """Gathers errors inside a `with`, and raises them together at its end."""
 

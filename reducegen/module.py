@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from reducegen.errors import CompileError, ErrorList, LaunchError, Source, suggestion
 from reducegen.explanation import explain
-from reducegen.frontend.kernels import Binding
 from reducegen.ir.ops import Strategy
+from reducegen.ir.signature import Binding
 from reducegen.passes import Options, Tune
 from reducegen.pipeline import Compiled, compile_kernel, emit, read_program
 from reducegen.progress import Tell, tell_nobody

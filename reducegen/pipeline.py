@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 from reducegen import backends
 from reducegen.errors import CompileError, Source
-from reducegen.frontend.kernels import Binding
 from reducegen.frontend.program import Program
 from reducegen.ir.ops import Kernel
 from reducegen.ir.plan import Site
 from reducegen.ir.printer import print_kernel
+from reducegen.ir.signature import Binding
 from reducegen.passes import Options, lower
 
 

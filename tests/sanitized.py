@@ -4,7 +4,7 @@ import os
 
 import numpy as np
 
-from reducegen.backends import nvptx
+from reducegen.backends.nvptx import emitter as nvptx
 from reducegen.passes.catalogue import recipes
 from support import Runner, per_thread
 

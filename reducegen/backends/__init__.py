@@ -36,11 +36,13 @@ def _routes(target: Target) -> dict[str, Sequence[Callable[..., Code]]]:
 
         return {"asm": [spirv.to_assembly], "spirv": [spirv.to_assembly, spirv.to_binary]}
     if target.backend == "amdgpu":
-        from reducegen.backends import amdgpu, lld
+        from reducegen.backends.amdgpu import emitter as amdgpu
+        from reducegen.backends.amdgpu import lld
 
         llvm = amdgpu.AmdgpuEmitter.module
         return {"llvm": [llvm], "asm": [llvm, amdgpu.to_assembly], "hsaco": [llvm, amdgpu.to_object, lld.to_hsaco]}
-    from reducegen.backends import nvptx, ptxas
+    from reducegen.backends.nvptx import emitter as nvptx
+    from reducegen.backends.nvptx import ptxas
 
     stages: list[Callable[..., Code]] = [nvptx.NvptxEmitter.module, nvptx.to_ptx, ptxas.to_cubin, ptxas.to_sass]
     return {kind: stages[:count] for count, kind in enumerate(("llvm", "ptx", "cubin", "sass"), 1)}

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from reducegen.errors import LaunchError, suggestion
-from reducegen.frontend.program import Signature
+from reducegen.ir.signature import Signature
 from reducegen.ir.types import BF16
 from reducegen.runtime.params import read_number
 from reducegen.sim.scalars import DTYPES, Data

@@ -16,12 +16,12 @@ from reducegen.ir.ops import (
     Barrier,
     Collective,
     Const,
-    Exchange,
     Kind,
     Monoid,
     Opcode,
     Operand,
     Scope,
+    ShuffleCall,
     ShuffleMode,
     Value,
     Vote,
@@ -145,7 +145,7 @@ def _shuffle(mode: ShuffleMode, parameter: str, call: Call) -> Item:
         distance = b.compute(Opcode.MIN, b.bitcast(distance, unsigned(distance.type.bits)), size)
     results = tuple(Value(operand.type) for operand in operands)
     operands.append(b.convert(distance, I32))
-    b.emit(Exchange(results=results, operands=tuple(operands), call=call.name, mode=mode, span=call.span))
+    b.emit(ShuffleCall(results=results, operands=tuple(operands), call=call.name, mode=mode, span=call.span))
     return assemble(type_of(value), iter(results))
 
 

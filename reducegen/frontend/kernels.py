@@ -16,11 +16,10 @@ from reducegen.frontend.names import GLOBALS
 from reducegen.grammar import tree
 from reducegen.ir.ops import Argument, Array, Const, Kernel, Operand, Value, walk
 from reducegen.ir.rewrite import Rewriter, is_arithmetic, without_dead_code
-from reducegen.ir.types import BOOL, I64, Number, Scalar
+from reducegen.ir.signature import Binding
+from reducegen.ir.types import BOOL, I64, Scalar
 from reducegen.ir.verify import verify
 from reducegen.targets import Feature, Target
-
-Binding = Scalar | Number  # the value of a type or a constant parameter
 
 _MOST_THREADS = 1024
 _DEEPEST_BLOCK = 64

@@ -3,46 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Literal
 
 from reducegen import limits
 from reducegen.errors import CompileError, ErrorList, LimitError, Source
 from reducegen.frontend.functions import always_returns
 from reducegen.frontend.items import Broken, Function, Located, Mutable, Scope, assemble, scalars_in
-from reducegen.frontend.kernels import Binding, Translator
+from reducegen.frontend.kernels import Translator
 from reducegen.grammar import tree
 from reducegen.grammar.parse import parse
 from reducegen.ir.ops import Kernel, Value
+from reducegen.ir.signature import Binding, Parameter, Signature
 from reducegen.targets import Target
-
-
-@dataclass(frozen=True, slots=True)
-class Parameter:
-    """A kernel's parameter as written: enough to infer types and constants from a call."""
-
-    name: str
-    access: Literal["in", "out", "inout"]
-    type_name: str
-    dimension_names: tuple[str | None, ...] | None  # None for a scalar
-
-
-@dataclass(frozen=True, slots=True)
-class Signature:
-    name: str
-    parameters: tuple[Parameter, ...]
-    generics: tuple[str, ...]  # the type and constant parameters
-    required: tuple[str, ...]  # those of them that have no default
-
-    @property
-    def names(self) -> set[str]:
-        """Everything that a call can give by name."""
-        return {
-            *self.generics,
-            *(name for p in self.parameters for name in (p.name, *(p.dimension_names or ())) if name),
-        }
 
 
 class Program:

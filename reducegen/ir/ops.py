@@ -1,6 +1,6 @@
 """Values, operations and kernels.
 
-`Collective` and `Exchange` say what the source means. The passes replace them with the primitives
+`Collective` and `ShuffleCall` say what the source means. The passes replace them with the primitives
 at the end of this file, which are all that a back end has to spell.
 """
 
@@ -252,7 +252,7 @@ class ShuffleMode(StrEnum):
 
 
 @dataclass(frozen=True, slots=True, eq=False, kw_only=True)
-class Exchange(_Operation):
+class ShuffleCall(_Operation):
     """A shuffle as the source writes it. Operands: values of any type, then an i32 lane, mask or distance.
 
     A lane or mask counts modulo the subgroup size. Where the source lane does not exist, a thread keeps its value.
@@ -334,7 +334,7 @@ class MatrixProduct(_Operation):
 
 
 @dataclass(frozen=True, slots=True, eq=False, kw_only=True)
-class Publish(_Operation):
+class PredicatedStore(_Operation):
     """A store to u32 scratch with no branch. Operands: whether to store, an i32 index, then 1, 2 or 4 words."""
 
     array: Array
@@ -389,7 +389,7 @@ Op = (
     | If
     | Loop
     | Collective
-    | Exchange
+    | ShuffleCall
     | Vote
     | Barrier
     | Print
@@ -397,7 +397,7 @@ Op = (
     | RowMove
     | NativeReduce
     | MatrixProduct
-    | Publish
+    | PredicatedStore
     | Mark
     | Fence
     | Exit

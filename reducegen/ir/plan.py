@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from reducegen.ir.ops import Collective, Exchange, Vote
+from reducegen.ir.ops import Collective, ShuffleCall, Vote
 from reducegen.ir.types import Scalar
 
 
@@ -39,7 +39,7 @@ class Site:
     """
 
     number: int
-    calls: tuple[Collective | Exchange | Vote, ...]
+    calls: tuple[Collective | ShuffleCall | Vote, ...]
     choice: Choice
     steps: tuple[Choice, ...]  # of the narrower collectives that the recipe is built from
     promised: Mapping[str, int]  # primitives by name: `shuffle.xor`, `redux.max.f32`, `vote.ballot`, `barrier`, `mma`
@@ -47,7 +47,7 @@ class Site:
     outputs: tuple[int, ...]  # the positions that have an `out` mark
 
 
-def spelling(call: Collective | Exchange | Vote) -> str:
+def spelling(call: Collective | ShuffleCall | Vote) -> str:
     return f"subgroup.{call.kind}" if isinstance(call, Vote) else call.call
 
 

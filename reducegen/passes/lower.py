@@ -15,7 +15,6 @@ from reducegen.ir.ops import (
     Collective,
     Compute,
     Const,
-    Exchange,
     If,
     Kernel,
     Kind,
@@ -30,6 +29,7 @@ from reducegen.ir.ops import (
     RowMove,
     Scope,
     Shuffle,
+    ShuffleCall,
     Strategy,
     Value,
     Vote,
@@ -122,7 +122,7 @@ class _Lowering(Rewriter):
         match op:
             case Collective():
                 self._lower_batch([op])
-            case Exchange():
+            case ShuffleCall():
                 self._site([op], operands[:-1], lambda values: exchange(self.lanes, op.mode, [*values, operands[-1]]))
             case Vote():
                 self._site([op], operands, lambda values: list(Rewriter(self.builder).rewrite(op, values)))
@@ -174,7 +174,7 @@ class _Lowering(Rewriter):
         return Request(scope, call.kind, (call.monoid,), log2_size, strategy, call.span, counts_flags)
 
     def _site(
-        self, calls: Sequence[Collective | Exchange | Vote], inputs: Values, emit: Callable[[Values], Values]
+        self, calls: Sequence[Collective | ShuffleCall | Vote], inputs: Values, emit: Callable[[Values], Values]
     ) -> None:
         b, number, start = self.builder, len(self.sites), len(self.builder.ops)
         b.span, b.branch_free, self.lanes.choices = calls[0].span, True, []
@@ -210,7 +210,7 @@ class _Lowering(Rewriter):
         )
         return b.emit(mark)[0]
 
-    def _owed_every(self, call: Collective | Exchange | Vote) -> int:
+    def _owed_every(self, call: Collective | ShuffleCall | Vote) -> int:
         if not isinstance(call, Collective) or call.kind is not Kind.REDUCE:
             return 1
         return 1 << call.log2_size if call.scope is Scope.SUBGROUP else self.lanes.threads

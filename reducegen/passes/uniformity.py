@@ -17,7 +17,6 @@ from reducegen.ir.ops import (
     Compute,
     Const,
     Coordinate,
-    Exchange,
     If,
     Kernel,
     Kind,
@@ -28,6 +27,7 @@ from reducegen.ir.ops import (
     Operand,
     Region,
     Scope,
+    ShuffleCall,
     ShuffleMode,
     Vote,
     regions,
@@ -37,7 +37,7 @@ from reducegen.ir.plan import spelling
 from reducegen.ir.types import I64, U32, U64
 from reducegen.targets import Target
 
-_NeedsCompany = Collective | Exchange | Vote | Barrier
+_NeedsCompany = Collective | ShuffleCall | Vote | Barrier
 _BLOCK, _CLUSTER, _EVERYWHERE = 10, 11, 12
 _PADDED_FORM = """\
 let every thread make the call, and give the idle ones the identity:
@@ -145,7 +145,7 @@ class _Analysis:
                 return _Facts(min(level, _BLOCK if op.array.access == "shared" else _EVERYWHERE))
             case Collective(kind=Kind.REDUCE_ALL):
                 return _Facts(op.log2_size if op.scope is Scope.SUBGROUP else self.levels[op.scope])
-            case Exchange(mode=ShuffleMode.INDEX) if self._exists_everywhere(op.operands[-1]):
+            case ShuffleCall(mode=ShuffleMode.INDEX) if self._exists_everywhere(op.operands[-1]):
                 return _Facts(min(given[-1].equal_in, self.subgroup))
             case Vote():
                 return _Facts(self.subgroup)
@@ -239,7 +239,7 @@ class _Analysis:
                 raise CompileError(message, op.span, notes=[("the loop is here", loop.span)])
 
 
-def _divergence_error(op: Collective | Exchange | Vote | Barrier, scope: Scope, control: If | Loop) -> CompileError:
+def _divergence_error(op: Collective | ShuffleCall | Vote | Barrier, scope: Scope, control: If | Loop) -> CompileError:
     call = "block.barrier" if isinstance(op, Barrier) else spelling(op)
     what = (
         "whether threads go on past this"
@@ -254,7 +254,9 @@ def _divergence_error(op: Collective | Exchange | Vote | Barrier, scope: Scope, 
     if not isinstance(op, Barrier):
         identity = "false" if isinstance(op, Vote) else _identity_text(op) if isinstance(op, Collective) else "0"
         takes_more = (
-            isinstance(op, Exchange) or len(op.operands) > 1 or (isinstance(op, Collective) and not op.monoid.builtin)
+            isinstance(op, ShuffleCall)
+            or len(op.operands) > 1
+            or (isinstance(op, Collective) and not op.monoid.builtin)
         )
         hint = _PADDED_FORM.format(identity=identity, call=call, rest=", ..." if takes_more else "")
     message = f"`{call}` must be reached by its whole {scope}, but it is under divergent control"

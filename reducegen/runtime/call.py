@@ -7,8 +7,7 @@ from functools import partial
 from typing import Any
 
 from reducegen.errors import LaunchError
-from reducegen.frontend.kernels import Binding
-from reducegen.frontend.program import Signature
+from reducegen.ir.signature import Binding, Signature
 from reducegen.pipeline import Compiled
 from reducegen.runtime.cuda import open_gpu
 from reducegen.runtime.devices import Device

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from numbers import Integral, Real
 
 from reducegen.errors import CompileError
-from reducegen.frontend.kernels import Binding
+from reducegen.ir.signature import Binding
 from reducegen.ir.types import SCALARS, Number, Scalar
 
 _LONG_NAMES = {"bfloat": "bf", "float": "f", "uint": "u", "int": "i"}

@@ -7,8 +7,7 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from reducegen.errors import LaunchError, suggestion
-from reducegen.frontend.kernels import Binding
-from reducegen.frontend.program import Signature
+from reducegen.ir.signature import Binding, Signature
 from reducegen.ir.types import BOOL, F32, I32, I64
 from reducegen.runtime.launch import Layout, scalar_of
 

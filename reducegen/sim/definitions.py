@@ -12,7 +12,7 @@ from collections.abc import Callable
 import numpy as np
 
 from reducegen.ir.monoids import empty_total
-from reducegen.ir.ops import Collective, Exchange, Kind, Scope
+from reducegen.ir.ops import Collective, Kind, Scope, ShuffleCall
 from reducegen.sim.primitives import source_ranks
 from reducegen.sim.scalars import Data, constant
 from reducegen.sim.threads import Gap, Held, Threads, choose
@@ -86,6 +86,6 @@ def _block_totals(threads: Threads, op: Collective, operands: list[Held], mask: 
     ]
 
 
-def exchange(threads: Threads, op: Exchange, values: list[Held], selector: Data) -> list[Held]:
+def exchange(threads: Threads, op: ShuffleCall, values: list[Held], selector: Data) -> list[Held]:
     ranks = source_ranks(threads, op.mode, selector, threads.subgroup_size)
     return [threads.take(value, np.where(ranks < threads.kernel.threads, ranks, threads.rank)) for value in values]

@@ -19,7 +19,6 @@ from reducegen.ir.ops import (
     Compute,
     Const,
     Coordinate,
-    Exchange,
     Exit,
     Fence,
     If,
@@ -32,12 +31,13 @@ from reducegen.ir.ops import (
     Op,
     Opcode,
     Operand,
+    PredicatedStore,
     Print,
-    Publish,
     Region,
     RowMove,
     Scope,
     Shuffle,
+    ShuffleCall,
     Store,
     Value,
     Vote,
@@ -125,7 +125,7 @@ class _Executor:
                 return [rows.row_move(threads, op, operands[0])]
             case Shuffle():
                 return [primitives.shuffle(threads, op, operands[0], threads.specified(operands[1], mask, op.span))]
-            case Exchange():
+            case ShuffleCall():
                 return definitions.exchange(threads, op, operands[:-1], threads.specified(operands[-1], mask, op.span))
             case ClusterGather():
                 words = [threads.specified(word, mask & (threads.rank == 0), op.span) for word in operands[1:]]
@@ -133,7 +133,7 @@ class _Executor:
             case Print():
                 print_lines(threads, op, operands, mask)
                 return []
-            case Publish():
+            case PredicatedStore():
                 mask = mask & operands[0].data
         given = [threads.specified(operand, mask, op.span) for operand in operands]
         match op:
@@ -185,7 +185,7 @@ class _Executor:
                 self._exit(given[0] & mask)
             case Barrier():
                 memory.races.barrier(op, mask)
-            case Publish():
+            case PredicatedStore():
                 memory.store(Access(op, given[1:2], mask), given[2:])
             case _:
                 assert isinstance(op, ClusterBarrier | Fence), op

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from reducegen.ir.ops import Array, Atomic, AtomicOperator, Const, Load, Publish, Store
+from reducegen.ir.ops import Array, Atomic, AtomicOperator, Const, Load, PredicatedStore, Store
 from reducegen.sim.races import RaceDetector
 from reducegen.sim.scalars import DTYPES, Data, bits_of
 from reducegen.sim.threads import Fault, Threads
@@ -25,7 +25,7 @@ _ATOMIC_UFUNCS = {
 
 @dataclass(frozen=True, slots=True)
 class Access:
-    op: Load | Store | Publish | Atomic
+    op: Load | Store | PredicatedStore | Atomic
     indices: Sequence[Data]
     mask: Data
 

@@ -17,7 +17,7 @@ from enum import StrEnum
 import numpy as np
 
 from reducegen.errors import Span
-from reducegen.ir.ops import Array, Atomic, Barrier, Kernel, Load, Op, Publish, Region, Store, walk
+from reducegen.ir.ops import Array, Atomic, Barrier, Kernel, Load, Op, PredicatedStore, Region, Store, walk
 from reducegen.sim.scalars import Data
 from reducegen.sim.threads import Fault, Threads, describe_thread
 
@@ -91,7 +91,7 @@ class RaceDetector:
 
     def access(
         self,
-        op: Load | Store | Publish | Atomic,
+        op: Load | Store | PredicatedStore | Atomic,
         shape: tuple[int, ...],
         mask: Data,
         offsets: Data,
@@ -197,7 +197,7 @@ def _harmless_reads(body: Region) -> set[Op]:
     written: set[Array] = set()
     for outer in reversed(body.ops):
         ops = list(walk(Region((outer,))))
-        written.update(op.array for op in ops if isinstance(op, Store | Publish | Atomic))
+        written.update(op.array for op in ops if isinstance(op, Store | PredicatedStore | Atomic))
         harmless.update(
             op for op in ops if isinstance(op, Load) and op.array.access == "shared" and op.array not in written
         )

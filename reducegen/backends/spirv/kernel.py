@@ -29,7 +29,7 @@ from reducegen.ir.ops import (
     NativeReduce,
     Op,
     Opcode,
-    Publish,
+    PredicatedStore,
     Region,
     Shuffle,
     ShuffleMode,
@@ -116,7 +116,7 @@ class _KernelEmitter(RegionEmitter):
                 copy = w.let(operands[0].type, "OpCopyObject", operands[0])
                 self.module.names.append(f'OpName {copy} "reducegen site {op.site} {op.direction} {op.position}"')
                 return [copy]
-            case Publish():
+            case PredicatedStore():
                 self.branch(operands[0], lambda: self._access(op, operands[1], operands[2:]))
             case Barrier():
                 semantics = u32(_ACQUIRE_RELEASE | _BUFFERS | _SHARED_MEMORY)
@@ -150,7 +150,7 @@ class _KernelEmitter(RegionEmitter):
             return native_operation(self.w, op.opcode, source, result, operands, may_fuse=True)
         return self.unfused.compute(op.opcode, source, result, operands)
 
-    def _access(self, op: Load | Store | Aligned | Atomic | Publish, offset: Id, values: list[Id]) -> list[Id]:
+    def _access(self, op: Load | Store | Aligned | Atomic | PredicatedStore, offset: Id, values: list[Id]) -> list[Id]:
         w, u32 = self.w, self.module.u32
         match op:
             case Load():

@@ -14,7 +14,15 @@ from reducegen.ir.types import BOOL, U8, U32, U64, Scalar
 DEVICE, WORKGROUP, SUBGROUP = 1, 2, 3  # scopes
 _RELAXED = 0
 _LONGEST_VECTOR = 4
-_ATOMICS = {"add": "IAdd", "min": "Min", "max": "Max", "and": "And", "or": "Or", "xor": "Xor", "exchange": "Exchange"}
+_ATOMICS = {
+    "add": "IAdd",
+    "min": "Min",
+    "max": "Max",
+    "and": "And",
+    "or": "Or",
+    "xor": "Xor",
+    "exchange": "Exchange",
+}
 
 
 class Memory:

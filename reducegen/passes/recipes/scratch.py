@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from reducegen.ir.ops import Const, Monoid, Operand, Publish
+from reducegen.ir.ops import Const, Monoid, Operand, PredicatedStore
 from reducegen.ir.types import U32
 from reducegen.passes.recipes.lanes import Lanes, Values
 from reducegen.passes.words import WIDEST_ACCESS, from_words, padded_for_wide_access, to_words, word_count
@@ -21,7 +21,7 @@ class Slots:
         words += [Const(U32, 0)] * (self.stride - len(words))
         for at in range(0, self.stride, WIDEST_ACCESS):
             operands = (condition, self._index(slot, at), *words[at : at + WIDEST_ACCESS])
-            b.emit(Publish(operands=operands, array=self.array, span=b.span))
+            b.emit(PredicatedStore(operands=operands, array=self.array, span=b.span))
 
     def read(self, first: Operand, count: int) -> list[Values]:
         """`count` neighbours. `first` is a multiple of the least power of two that covers them."""

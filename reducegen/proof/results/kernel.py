@@ -6,7 +6,7 @@ import itertools
 import threading
 from collections.abc import Iterator, Sequence
 
-from reducegen.ir.ops import Collective, Exchange, Kernel, Scope, Vote, walk
+from reducegen.ir.ops import Collective, Kernel, Scope, ShuffleCall, Vote, walk
 from reducegen.ir.plan import Site, spelling
 from reducegen.progress import Tell
 from reducegen.proof.logic.terms import forget_all
@@ -174,7 +174,7 @@ class SiteProof:
 
     def _judge(self, columns: dict[int, Column], ranks: list[int]) -> list[Finding]:
         first = self.site.calls[0]
-        if isinstance(first, Exchange | Vote):
+        if isinstance(first, ShuffleCall | Vote):
             return [judge_raw(first, self.columns, columns, ranks)]
         inputs = [each for claim in self.claims for each in inputs_of(claim)]
         starts = itertools.accumulate((len(claim.types) for claim in self.claims), initial=0)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 
-from reducegen.ir.ops import Collective, Const, Exchange, ShuffleMode, Vote
+from reducegen.ir.ops import Collective, Const, ShuffleCall, ShuffleMode, Vote
 from reducegen.ir.types import BOOL, Scalar
 from reducegen.proof.logic.build import all_of, any_of, concat, same
 from reducegen.proof.logic.solver import decide
@@ -50,13 +50,13 @@ def inputs_of(claim: Claim) -> list[Input]:
     return inputs
 
 
-def has_claim(call: Collective | Exchange | Vote) -> bool:
+def has_claim(call: Collective | ShuffleCall | Vote) -> bool:
     """The lane of a raw shuffle has no mark, so only a constant one is known."""
-    return not isinstance(call, Exchange) or isinstance(call.operands[-1], Const)
+    return not isinstance(call, ShuffleCall) or isinstance(call.operands[-1], Const)
 
 
 def judge_raw(
-    call: Exchange | Vote, columns: Sequence[Column], results: Mapping[int, Column], ranks: Sequence[int]
+    call: ShuffleCall | Vote, columns: Sequence[Column], results: Mapping[int, Column], ranks: Sequence[int]
 ) -> Finding:
     doubts = []
     for rank in ranks:
@@ -71,7 +71,7 @@ def judge_raw(
     return _settle(doubts, inputs, range(len(inputs)), lambda rank: rank - rank % WARP, False, ())
 
 
-def _raw_result(call: Exchange | Vote, lanes: Column, lane: int) -> Term:
+def _raw_result(call: ShuffleCall | Vote, lanes: Column, lane: int) -> Term:
     if isinstance(call, Vote):
         if call.kind == "ballot":
             return concat(*lanes, *[FALSE] * (WARP - len(lanes)))

@@ -13,7 +13,7 @@ import pytest
 
 import reducegen
 from oracle import DTYPES, FLOATS, assert_same
-from reducegen.backends import ptxas
+from reducegen.backends.nvptx import ptxas
 from reducegen.targets import find_target
 from support import ROOT, Runner
 

@@ -12,7 +12,7 @@ import pytest
 import control_flow
 import every_operation
 import reducegen
-from reducegen.backends import lld
+from reducegen.backends.amdgpu import lld
 from reducegen.ir.ops import RowPattern
 from reducegen.proof.vendors import prove_vendor
 from reducegen.sim.rows import source_lanes

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import groupby
 
-from reducegen.backends.llvm_text import FunctionWriter, Typed
+from reducegen.backends.llvm.text import FunctionWriter, Typed
 
 _HALVES = ("half", "bfloat")
 

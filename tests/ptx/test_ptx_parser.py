@@ -32,7 +32,7 @@ from reducegen.ptx import (
     parse_ptx,
 )
 
-DATA = Path(__file__).parent / "data"
+DATA = Path(__file__).parent.parent / "data"
 REAL_FILES = ["cub_warp_sum_sm75.ptx", "cub_warp_sum_sm80.ptx", "triton_row_sum.ptx"]
 HEADER = ".version 8.0 .target sm_80 .address_size 64 "
 RARE_SYNTAX = r"""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from reducegen.backends.llvm_text import FunctionWriter, Typed, constant
+from reducegen.backends.llvm.text import FunctionWriter, Typed, constant
 from reducegen.ir.ops import Const
 from reducegen.ir.types import F32
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 
-from reducegen.backends.nvptx_loops import may_overflow_if_unrolled
+from reducegen.backends.nvptx.loops import may_overflow_if_unrolled
 
 _BODY = re.compile(r"^\{$.*?^\}$", re.MULTILINE | re.DOTALL)
 _COPY = re.compile(r"\t(?:mov\.b\d+|cvt\.[su]\d+\.[su]\d+)\s+(%\w+), (%\w+);")

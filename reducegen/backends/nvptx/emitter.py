@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from reducegen.backends import llvm_driver, nvptx_cluster
-from reducegen.backends.llvm import KernelEmitter
-from reducegen.backends.llvm_text import Typed, i32, suffix
-from reducegen.backends.nvptx_atomics import exact_float_add
-from reducegen.backends.nvptx_faults import avoid_ptxas_faults
+from reducegen.backends.llvm import driver
+from reducegen.backends.llvm.emitter import KernelEmitter
+from reducegen.backends.llvm.text import Typed, i32, suffix
+from reducegen.backends.nvptx import cluster
+from reducegen.backends.nvptx.atomics import exact_float_add
+from reducegen.backends.nvptx.faults import avoid_ptxas_faults
 from reducegen.ir.ops import (
     Atomic,
     Barrier,
@@ -25,7 +26,7 @@ from reducegen.ir.ops import (
     Op,
     Opcode,
     Operand,
-    Publish,
+    PredicatedStore,
     Region,
     Shuffle,
     ShuffleMode,
@@ -55,7 +56,7 @@ _MARK_EFFECTS = "convergent nounwind willreturn memory(inaccessiblemem: readwrit
 
 def to_ptx(llvm_ir: str, target: Target) -> str:
     assert target.ptx_version
-    ptx = llvm_driver.assemble(llvm_ir, NvptxEmitter.triple, target.name, "+ptx{}{}".format(*target.ptx_version))
+    ptx = driver.assemble(llvm_ir, NvptxEmitter.triple, target.name, "+ptx{}{}".format(*target.ptx_version))
     return avoid_ptxas_faults(ptx)
 
 
@@ -140,14 +141,14 @@ class NvptxEmitter(KernelEmitter):
                 return [w.let("double", f"extractvalue {pair}, {position}") for position in range(2)]
             case Mark():
                 return [self._mark(op, operands[0])]
-            case Publish():
+            case PredicatedStore():
                 self._publish(op, *operands)
             case ClusterBarrier(step="announce"):
-                nvptx_cluster.announce(w, self._rank(), self._mailboxes())
+                cluster.announce(w, self._rank(), self._mailboxes())
             case ClusterBarrier():
                 w.call("void", "llvm.nvvm.barrier.cluster.wait.aligned")
             case ClusterGather():
-                words = nvptx_cluster.gather(w, self._rank(), self.pointers[op.mailbox], self.kernel.cluster, *operands)
+                words = cluster.gather(w, self._rank(), self.pointers[op.mailbox], self.kernel.cluster, *operands)
                 if self.kernel.threads <= 32:  # no block barrier comes between these reads and the next run
                     w.call("void", "llvm.nvvm.bar.warp.sync", _FULL_MASK)
                 return words
@@ -187,7 +188,7 @@ class NvptxEmitter(KernelEmitter):
         moved = w.assembly(carried.type, text, f"={constraint},{constraint}", [carried], _MARK_EFFECTS)
         return w.cast("trunc" if bits == 8 else "bitcast", moved, value.type)
 
-    def _publish(self, op: Publish, condition: Typed, index: Typed, *words: Typed) -> None:
+    def _publish(self, op: PredicatedStore, condition: Typed, index: Typed, *words: Typed) -> None:
         w = self.w
         address = w.cast("ptrtoint", self.address(op.array, [w.cast("zext", index, "i64")]), "i64")
         sources = ", ".join(f"${position + 2}" for position in range(len(words)))

@@ -8,7 +8,7 @@ from reducegen.errors import CompileError, Source
 from reducegen.proof.paths import prove_foreign
 from reducegen.ptx import parse_ptx
 
-DATA = Path(__file__).parent / "data"
+DATA = Path(__file__).parent.parent / "data"
 TARGETS = [
     *("50", "53", "60", "61", "70", "72", "75", "80", "86", "87", "89", "90", "90a"),
     *(number + suffix for number in ("100", "103", "110", "120", "121") for suffix in ("", "a", "f")),

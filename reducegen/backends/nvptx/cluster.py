@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from reducegen.backends.llvm_text import FunctionWriter, Typed, i32
+from reducegen.backends.llvm.text import FunctionWriter, Typed, i32
 from reducegen.ir.ops import ClusterGather
 
 _BARRIER_BYTES = 8

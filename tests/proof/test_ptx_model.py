@@ -9,7 +9,7 @@ import pytest
 import instructions
 import mutants
 from proof_cases import Case
-from reducegen.backends.ptxas import to_cubin
+from reducegen.backends.nvptx.ptxas import to_cubin
 from reducegen.proof.model.outcomes import UndefinedError, UnmodelledError
 from reducegen.runtime import driver
 from reducegen.runtime.cuda import Function, open_gpu

@@ -9,9 +9,9 @@ from functools import cached_property, partial, reduce
 from typing import ClassVar
 
 from reducegen.backends.guards import guard_edge_cases
-from reducegen.backends.llvm_pairs import Pairs, joined_types
-from reducegen.backends.llvm_scalars import scalar_operation
-from reducegen.backends.llvm_text import FunctionWriter, Typed, constant, llvm_type
+from reducegen.backends.llvm.pairs import Pairs, joined_types
+from reducegen.backends.llvm.scalars import scalar_operation
+from reducegen.backends.llvm.text import FunctionWriter, Typed, constant, llvm_type
 from reducegen.ir.ops import (
     Aligned,
     Array,

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from reducegen.backends import llvm_driver
-from reducegen.backends.llvm import KernelEmitter
-from reducegen.backends.llvm_text import Typed, i32
+from reducegen.backends.llvm import driver
+from reducegen.backends.llvm.emitter import KernelEmitter
+from reducegen.backends.llvm.text import Typed, i32
 from reducegen.ir.ops import (
     Barrier,
     Compute,
@@ -17,7 +17,7 @@ from reducegen.ir.ops import (
     Mark,
     Op,
     Opcode,
-    Publish,
+    PredicatedStore,
     RowMove,
     RowPattern,
     Shuffle,
@@ -50,13 +50,13 @@ _MARK_TEXT = re.compile(r'"; reducegen site [^"]*"')
 
 
 def to_assembly(llvm_ir: str, target: Target) -> str:
-    return llvm_driver.assemble(llvm_ir, AmdgpuEmitter.triple, target.name, f"+wavefrontsize{target.subgroup_size}")
+    return driver.assemble(llvm_ir, AmdgpuEmitter.triple, target.name, f"+wavefrontsize{target.subgroup_size}")
 
 
 def to_object(llvm_ir: str, target: Target) -> bytes:
     """llvmlite has no parser for AMD's assembly, and ends the process on any text in a mark, even a comment."""
     bare = _MARK_TEXT.sub('""', llvm_ir)
-    return llvm_driver.object_code(bare, AmdgpuEmitter.triple, target.name, f"+wavefrontsize{target.subgroup_size}")
+    return driver.object_code(bare, AmdgpuEmitter.triple, target.name, f"+wavefrontsize{target.subgroup_size}")
 
 
 class AmdgpuEmitter(KernelEmitter):
@@ -96,7 +96,7 @@ class AmdgpuEmitter(KernelEmitter):
                 return [self._vote(op, operands[0])]
             case Mark():
                 return [self._mark(op, operands[0])]
-            case Publish():
+            case PredicatedStore():
                 self._publish(op, *operands)
             case Fence():
                 w.do(f"fence {self.atomic_scope} acq_rel")
@@ -161,7 +161,7 @@ class AmdgpuEmitter(KernelEmitter):
         passed = w.assembly(carried.type, text, "=v,0", [carried], _MARK_EFFECTS)
         return w.cast("bitcast", w.cast("trunc", passed, f"i{bits}"), value.type)
 
-    def _publish(self, op: Publish, condition: Typed, index: Typed, *words: Typed) -> None:
+    def _publish(self, op: PredicatedStore, condition: Typed, index: Typed, *words: Typed) -> None:
         w = self.w
         store, after = w.fresh("publish"), w.fresh("published")
         w.do(f"br {condition}, label %{store}, label %{after}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from reducegen.backends.llvm_text import FunctionWriter, Typed, constant, llvm_type, suffix
+from reducegen.backends.llvm.text import FunctionWriter, Typed, constant, llvm_type, suffix
 from reducegen.ir.ops import Const, Opcode
 from reducegen.ir.types import Scalar
 

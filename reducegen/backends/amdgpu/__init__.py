@@ -1,0 +1,1 @@
+"""AMD: assembly and objects through LLVM, and code objects through lld."""

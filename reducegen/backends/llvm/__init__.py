@@ -1,0 +1,1 @@
+"""What the NVIDIA and AMD back ends share: LLVM IR as text, and LLVM itself."""

@@ -1,0 +1,1 @@
+"""NVIDIA: PTX through LLVM, and cubins through ptxas."""
