@@ -14,17 +14,23 @@ from reducegen.ir.ops import (
     COMPARISONS,
     FALSE,
     TRUE,
+    Aligned,
     Array,
+    Atomic,
+    AtomicOperator,
     Compute,
     Const,
     Coordinate,
+    Fence,
     If,
     Load,
     Loop,
     Op,
     Opcode,
     Operand,
+    Order,
     Region,
+    Scope,
     Store,
     Value,
 )
@@ -170,14 +176,65 @@ class Builder:
 
     # Memory
 
-    def load(self, array: Array, indices: Sequence[Operand], count: int = 1, coherent: bool = False) -> list[Operand]:
-        results = tuple(Value(array.element) for _ in range(count))
-        operands = tuple(self.convert(index, I64) for index in indices)
-        return list(self.emit(Load(results=results, operands=operands, array=array, coherent=coherent, span=self.span)))
+    def load(
+        self,
+        array: Array,
+        indices: Sequence[Operand],
+        count: int = 1,
+        coherent: bool = False,
+        *,
+        order: Order = Order.PLAIN,
+        scope: Scope = Scope.GRID,
+    ) -> list[Operand]:
+        results, at = tuple(Value(array.element) for _ in range(count)), self._indices(indices)
+        return list(
+            self.emit(
+                Load(
+                    results=results,
+                    operands=at,
+                    array=array,
+                    coherent=coherent,
+                    order=order,
+                    scope=scope,
+                    span=self.span,
+                )
+            )
+        )
 
-    def store(self, array: Array, indices: Sequence[Operand], values: Sequence[Operand]) -> None:
-        operands = (*(self.convert(index, I64) for index in indices), *values)
-        self.emit(Store(operands=operands, array=array, span=self.span))
+    def store(
+        self,
+        array: Array,
+        indices: Sequence[Operand],
+        values: Sequence[Operand],
+        *,
+        order: Order = Order.PLAIN,
+        scope: Scope = Scope.GRID,
+    ) -> None:
+        operands = (*self._indices(indices), *values)
+        self.emit(Store(operands=operands, array=array, order=order, scope=scope, span=self.span))
+
+    def atomic(
+        self,
+        array: Array,
+        operator: AtomicOperator,
+        indices: Sequence[Operand],
+        values: Sequence[Operand],
+        *,
+        order: Order = Order.RELAXED,
+        scope: Scope = Scope.GRID,
+    ) -> Operand:
+        old, operands = (Value(array.element),), (*self._indices(indices), *values)
+        return self.emit(
+            Atomic(
+                results=old, operands=operands, array=array, operator=operator, order=order, scope=scope, span=self.span
+            )
+        )[0]
+
+    def fence(self, order: Order = Order.ACQ_REL, scope: Scope = Scope.GRID) -> None:
+        self.emit(Fence(order=order, scope=scope, span=self.span))
+
+    def _indices(self, indices: Sequence[Operand]) -> tuple[Operand, ...]:
+        return tuple(self.convert(index, I64) for index in indices)
 
     # Control flow
 
@@ -211,7 +268,7 @@ class Builder:
         changed = [v for v in self.variables if not then.variables[v] == otherwise.variables[v] == self.variables[v]]
         pairs = [*yields, *((then.variables[v], otherwise.variables[v]) for v in changed)]
         both = then.ops + otherwise.ops
-        if (self.branch_free or len(both) <= _CHEAP_ARM) and all(map(_cannot_fail, both)):
+        if (self.branch_free or len(both) <= _CHEAP_ARM) and all(map(_can_speculate, both)):
             self.ops += both
             merged = [self.select(condition, a, b) for a, b in pairs]
         else:
@@ -263,7 +320,6 @@ class Builder:
             self.variables[variable] = last if isinstance(last, Const) else result
 
 
-def _cannot_fail(op: Op) -> bool:
-    if isinstance(op, Compute) and op.opcode in (Opcode.DIV, Opcode.REM) and op.results[0].type.is_integer:
-        return isinstance(op.operands[1], Const) and op.operands[1].bits != 0
-    return isinstance(op, Compute | Coordinate)
+def _can_speculate(op: Op) -> bool:
+    """Whether it may run for threads that do not take its arm. `Aligned` stays with the access that it is for."""
+    return not op.effects and not isinstance(op, If | Aligned)

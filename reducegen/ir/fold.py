@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import Any
 
-from reducegen.ir.ops import COMPARISONS, Compute, Const, If, Opcode, Operand, Region, Value
+from reducegen.ir.ops import COMPARISONS, Assert, Compute, Const, If, Opcode, Operand, Region, Value
 from reducegen.ir.types import BOOL, F32, F64, Number, Scalar
 
 _PLAIN: dict[Opcode, Callable[..., Any]] = {
@@ -117,6 +117,8 @@ def evaluate(region: Region, known: dict[Value, Const]) -> list[Const] | None:
     for op in region.ops:
         if isinstance(op, If):
             results = evaluate(op.then if read(op.operands)[0].bits else op.otherwise, known)
+        elif isinstance(op, Assert):
+            results = [] if read(op.operands)[0].bits else None
         else:
             assert isinstance(op, Compute)
             result = fold(op.opcode, op.results[0].type, read(op.operands))

@@ -7,23 +7,15 @@ from dataclasses import replace
 
 from reducegen.ir.builder import Builder, Variable
 from reducegen.ir.ops import (
-    Aligned,
     Compute,
-    Coordinate,
     If,
-    Load,
     Loop,
-    MatrixProduct,
     Monoid,
-    NativeReduce,
     Op,
     Opcode,
     Operand,
     Region,
-    RowMove,
-    Shuffle,
     Value,
-    Vote,
     uses,
     walk,
 )
@@ -115,7 +107,7 @@ def _prune(region: Region, needed: set[Operand]) -> Region:
             op = replace(op, results=tuple(op.results[position] for position in live), then=then, otherwise=otherwise)
         elif isinstance(op, Loop):
             op = _prune_loop(op, needed)
-        elif _has_no_effect(op) and needed.isdisjoint(op.results):
+        elif needed.isdisjoint(op.results) and op.is_removable:
             continue
         needed.update(op.operands)
         kept.append(op)
@@ -139,12 +131,6 @@ def _prune_loop(loop: Loop, needed: set[Operand]) -> Loop:
         results=tuple(loop.results[at] for at in live),
         operands=tuple(loop.operands[at] for at in live),
         body=_prune_arm(body, [0, *(at + 1 for at in live)], needed),
-    )
-
-
-def _has_no_effect(op: Op) -> bool:
-    return isinstance(
-        op, Compute | Coordinate | Aligned | Load | Shuffle | RowMove | NativeReduce | Vote | MatrixProduct
     )
 
 

@@ -19,6 +19,9 @@ class Scalar:
     bits: int
     precision: int  # significant bits, apart from the sign
 
+    def __reduce__(self) -> str:
+        return self.name.upper()  # a pickle or a copy gives the very same object
+
     def __repr__(self) -> str:
         return self.name
 

@@ -10,28 +10,23 @@ from dataclasses import replace
 from typing import TypeGuard
 
 from reducegen.ir.ops import (
-    Atomic,
-    Barrier,
-    ClusterBarrier,
-    ClusterGather,
     Collective,
-    Exit,
+    Effect,
     If,
     Kernel,
-    Load,
     Loop,
     Op,
     Operand,
-    Print,
     Region,
-    Store,
     Strategy,
+    all_effects,
     uses,
     walk,
 )
 from reducegen.passes.options import Options
 
-_STAYS_IN_PLACE = Loop | Barrier | ClusterBarrier | ClusterGather | Exit | Collective
+_STAYS_IN_PLACE = Effect.SYNCHRONISES | Effect.DIVERTS
+_KEEPS_ITS_ORDER = Effect.WRITES | Effect.ATOMIC  # two atomic reads of one place may not swap either
 
 
 def gather_independent_reductions(kernel: Kernel, options: Options) -> Kernel:
@@ -54,12 +49,16 @@ def _in_region(region: Region, options: Options) -> Region:
             op = replace(op, then=_in_region(op.then, options), otherwise=_in_region(op.otherwise, options))
         elif isinstance(op, Loop):
             op = replace(op, body=_in_region(op.body, options))
-        if can_fuse(op, options) or not any(isinstance(part, _STAYS_IN_PLACE) for part in walk(Region((op,)))):
+        if can_fuse(op, options) or _may_move(op):
             stretch.append(op)
         else:
             ops += [*_by_stage(stretch), op]
             stretch = []
     return replace(region, ops=(*ops, *_by_stage(stretch)))
+
+
+def _may_move(op: Op) -> bool:
+    return not any(isinstance(part, Collective) or part.effects & _STAYS_IN_PLACE for part in walk(Region((op,))))
 
 
 def _by_stage(ops: list[Op]) -> list[Op]:
@@ -69,9 +68,8 @@ def _by_stage(ops: list[Op]) -> list[Op]:
     ready: dict[Operand, int] = {}
     last_write = last_access = 0
     for op in ops:
-        parts = list(walk(Region((op,))))
-        writes = any(isinstance(part, Store | Atomic | Print) for part in parts)
-        reads = any(isinstance(part, Load) and part.array.access != "in" for part in parts)
+        effects = all_effects(op)
+        writes, reads = effects & _KEEPS_ITS_ORDER, effects & Effect.READS
         after_memory = last_access if writes else last_write if reads else 0
         stage = stages[op] = max([after_memory, *(ready.get(operand, 0) for operand in uses(op))])
         ready.update(dict.fromkeys(op.results, stage + isinstance(op, Collective)))

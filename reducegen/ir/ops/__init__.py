@@ -1,0 +1,141 @@
+"""Values, operations and kernels.
+
+`Collective` and `ShuffleCall` say what the source means. The passes replace them with primitives, and a back end
+has to spell only those. Code that handles every operation matches on `Op` and ends in `assert_never`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from reducegen.ir.ops.collectives import Collective, Kind, Monoid, ShuffleCall, ShuffleMode, Strategy, Vote
+from reducegen.ir.ops.control import Assert, Exit, If, Loop, Print
+from reducegen.ir.ops.kernel import Argument, Assumptions, Kernel
+from reducegen.ir.ops.memory import Aligned, Atomic, AtomicOperator, Barrier, Fence, Load, Order, Store
+from reducegen.ir.ops.operation import Effect, Region, Scope
+from reducegen.ir.ops.primitives import (
+    ClusterBarrier,
+    ClusterGather,
+    Mark,
+    MatrixProduct,
+    NativeReduce,
+    PredicatedStore,
+    RowMove,
+    RowPattern,
+    Shuffle,
+)
+from reducegen.ir.ops.scalars import APPROXIMATIONS, COMPARISONS, Compute, Coordinate, Opcode
+from reducegen.ir.ops.values import FALSE, TRUE, Array, Const, Operand, Value
+
+__all__ = [
+    "APPROXIMATIONS",
+    "COMPARISONS",
+    "FALSE",
+    "TRUE",
+    "Aligned",
+    "Argument",
+    "Array",
+    "Assert",
+    "Assumptions",
+    "Atomic",
+    "AtomicOperator",
+    "Barrier",
+    "ClusterBarrier",
+    "ClusterGather",
+    "Collective",
+    "Compute",
+    "Const",
+    "Coordinate",
+    "Effect",
+    "Exit",
+    "Fence",
+    "If",
+    "Kernel",
+    "Kind",
+    "Load",
+    "Loop",
+    "Mark",
+    "MatrixProduct",
+    "Monoid",
+    "NativeReduce",
+    "Op",
+    "Opcode",
+    "Operand",
+    "Order",
+    "PredicatedStore",
+    "Print",
+    "Region",
+    "RowMove",
+    "RowPattern",
+    "Scope",
+    "Shuffle",
+    "ShuffleCall",
+    "ShuffleMode",
+    "Store",
+    "Strategy",
+    "Value",
+    "Vote",
+    "all_effects",
+    "regions",
+    "uses",
+    "walk",
+]
+
+Op = (
+    Compute
+    | Coordinate
+    | Load
+    | Store
+    | Aligned
+    | Atomic
+    | If
+    | Loop
+    | Collective
+    | ShuffleCall
+    | Vote
+    | Barrier
+    | Print
+    | Assert
+    | Shuffle
+    | RowMove
+    | NativeReduce
+    | MatrixProduct
+    | PredicatedStore
+    | Mark
+    | Fence
+    | Exit
+    | ClusterBarrier
+    | ClusterGather
+)
+
+
+def regions(op: Op) -> tuple[Region, ...]:
+    if isinstance(op, If):
+        return op.then, op.otherwise
+    return (op.body,) if isinstance(op, Loop) else ()
+
+
+def walk(region: Region) -> Iterator[Op]:
+    """Every operation in a region, nested ones too, in order."""
+    for op in region.ops:
+        yield op
+        for inner in regions(op):
+            yield from walk(inner)
+
+
+def uses(op: Op) -> Iterator[Operand]:
+    """Everything that an operation reads, inside its regions too."""
+    yield from op.operands
+    for region in regions(op):
+        yield from region.yields
+        for inner in region.ops:
+            yield from uses(inner)
+
+
+def all_effects(op: Op) -> Effect:
+    """Of an operation and of everything in its regions."""
+    effects = op.effects
+    for region in regions(op):
+        for inner in region.ops:
+            effects |= all_effects(inner)
+    return effects

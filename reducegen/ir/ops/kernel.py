@@ -1,0 +1,67 @@
+"""A kernel, and what it is launched with."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from reducegen.errors import Span
+from reducegen.ir.ops.operation import Region
+from reducegen.ir.ops.values import Array, Value
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Argument:
+    """A scalar that the caller passes, or a dimension that the caller's arrays bind."""
+
+    name: str
+    value: Value
+    span: Span
+
+
+@dataclass(frozen=True, slots=True)
+class Assumptions:
+    """What the runtime knows of one call's arrays and dimensions, by name. The documented ABI assumes none of it."""
+
+    strided: tuple[str, ...] = ()  # each adds a parameter for each axis, after the dimensions: its stride in elements
+    aligned: tuple[str, ...] = ()  # to 16 bytes
+    fixed: tuple[tuple[str, int], ...] = ()
+    masks: tuple[tuple[str, int], ...] = ()  # the bits that a size may have
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Kernel:
+    """One kernel, with all its type and constant parameters fixed."""
+
+    name: str
+    parameters: tuple[Array | Argument, ...]
+    dimensions: tuple[Argument, ...]
+    block: tuple[int, int, int]
+    cluster: int  # blocks in a cluster, along x
+    prologue: Region  # works out the arrays' shapes and yields the grid; both host and device run it
+    body: Region
+    shared: tuple[Array, ...]
+    span: Span
+    assumptions: Assumptions = Assumptions()
+    strides: tuple[Argument, ...] = ()  # for each axis of each strided array, in the order of the arrays
+    # Whether an integer division by zero or of the lowest by -1, and a shift by the width or more, are undefined.
+    # The passes set this, once they have guarded each one.
+    is_guarded: bool = False
+
+    @property
+    def launch_parameters(self) -> tuple[Array | Argument, ...]:
+        """What a launch passes, in order."""
+        return *self.parameters, *self.dimensions, *self.strides
+
+    @property
+    def symbol(self) -> str:
+        """Its name in the target's code, with a `$` if ptxas keeps the name, or a parameter may have it."""
+        is_taken = self.name in ("_", "A7", "WARP_SZ", "function_name", "inlined_at")
+        return self.name + "$" * (is_taken or self.name.rstrip("0123456789").endswith("_param_"))
+
+    @property
+    def threads(self) -> int:
+        return self.block[0] * self.block[1] * self.block[2]
+
+    @property
+    def arrays(self) -> list[Array]:
+        return [parameter for parameter in self.parameters if isinstance(parameter, Array)]
