@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from typing import ClassVar
 
 from reducegen.backends.llvm import driver
 from reducegen.backends.llvm.emitter import KernelEmitter
@@ -20,6 +21,7 @@ from reducegen.ir.ops import (
     PredicatedStore,
     RowMove,
     RowPattern,
+    Scope,
     Shuffle,
     ShuffleMode,
     Vote,
@@ -62,7 +64,7 @@ def to_object(llvm_ir: str, target: Target) -> bytes:
 class AmdgpuEmitter(KernelEmitter):
     calling_convention = "amdgpu_kernel"
     triple = "amdgcn-amd-amdhsa"
-    atomic_scope = 'syncscope("agent")'
+    sync_scopes: ClassVar = {Scope.BLOCK: "workgroup", Scope.GRID: "agent"}
 
     @classmethod
     def module(cls, kernels: Sequence[Kernel], target: Target, fast_math: bool) -> str:
@@ -99,7 +101,7 @@ class AmdgpuEmitter(KernelEmitter):
             case PredicatedStore():
                 self._publish(op, *operands)
             case Fence():
-                w.do(f"fence {self.atomic_scope} acq_rel")
+                w.do(f"fence {self.ordering(op)}")
             case _:
                 assert isinstance(op, Barrier), op
                 w.do('fence syncscope("workgroup") release')  # the instruction itself orders no memory

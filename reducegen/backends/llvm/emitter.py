@@ -19,6 +19,7 @@ from reducegen.ir.ops import (
     Compute,
     Const,
     Exit,
+    Fence,
     If,
     Kernel,
     Load,
@@ -26,7 +27,9 @@ from reducegen.ir.ops import (
     Op,
     Opcode,
     Operand,
+    Order,
     Region,
+    Scope,
     Store,
     walk,
 )
@@ -39,7 +42,7 @@ _GLOBAL, _SHARED = "ptr addrspace(1)", "ptr addrspace(3)"
 class KernelEmitter(ABC):
     calling_convention: ClassVar[str]
     triple: ClassVar[str]
-    atomic_scope: ClassVar[str]
+    sync_scopes: ClassVar[dict[Scope, str]]
 
     def __init__(self, kernel: Kernel, target: Target, fast_math: bool) -> None:
         self.kernel, self.target, self.fast_math = guard_edge_cases(kernel), target, fast_math
@@ -116,11 +119,17 @@ class KernelEmitter(ABC):
                 return self._branch(op, operands[0])
             case Loop():
                 return self._loop(op, operands)
-            case Load():
+            case Load(order=Order.PLAIN):
                 return self._load(op, operands)
+            case Load():
+                return [self.atomic_load(op, self.address(op.array, operands))]
             case Store():
                 rank = len(op.array.shape)
-                self.store(self.address(op.array, operands[:rank]), op.array.element, operands[rank:])
+                address = self.address(op.array, operands[:rank])
+                if op.order is Order.PLAIN:
+                    self.store(address, op.array.element, operands[rank:])
+                else:
+                    self.atomic_store(op, address, operands[rank])
                 return []
             case Aligned():
                 return [self._is_aligned(op, operands)]
@@ -228,12 +237,26 @@ class KernelEmitter(ABC):
                 whole = w.let(whole.type, f"insertelement {whole}, {part}, i32 {position}")
         w.do(f"store {whole}, {address}, align {len(values) * element.bytes}")
 
+    def ordering(self, op: Load | Store | Atomic | Fence) -> str:
+        name = "monotonic" if op.order is Order.RELAXED else op.order
+        return f'syncscope("{self.sync_scopes[self.kernel.narrowest_scope(op)]}") {name}'
+
+    def atomic_load(self, op: Load, address: Typed) -> Typed:
+        type = llvm_type(op.array.element)
+        return self.w.let(type, f"load atomic {type}, {address} {self.ordering(op)}, align {op.array.element.bytes}")
+
+    def atomic_store(self, op: Store, address: Typed, value: Typed) -> None:
+        self.w.do(f"store atomic {value}, {address} {self.ordering(op)}, align {op.array.element.bytes}")
+
     def atomic(self, op: Atomic, address: Typed, values: list[Typed]) -> Typed:
+        return self.read_modify_write(op, address, values, self.ordering(op))
+
+    def read_modify_write(self, op: Atomic, address: Typed, values: list[Typed], ordering: str) -> Typed:
         w, element = self.w, op.array.element
-        ordering = f"{self.atomic_scope} monotonic"
         if op.operator == "cas":
+            on_failure = "acquire" if op.order.acquires else "monotonic"
             pair = w.let(
-                f"{{{values[0].type}, i1}}", f"cmpxchg {address}, {values[0]}, {values[1]} {ordering} monotonic"
+                f"{{{values[0].type}, i1}}", f"cmpxchg {address}, {values[0]}, {values[1]} {ordering} {on_failure}"
             )
             return w.let(values[0].type, f"extractvalue {pair}, 0")
         name = {"exchange": "xchg", "add": "fadd" if element.is_float else "add"}.get(op.operator, op.operator)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
+from typing import ClassVar
 
 from reducegen.backends.llvm import driver
 from reducegen.backends.llvm.emitter import KernelEmitter
-from reducegen.backends.llvm.text import Typed, i32, suffix
-from reducegen.backends.nvptx import cluster
-from reducegen.backends.nvptx.atomics import exact_float_add
+from reducegen.backends.llvm.text import Typed, i32, llvm_type, suffix
+from reducegen.backends.nvptx import atomics, cluster
 from reducegen.backends.nvptx.faults import avoid_ptxas_faults
 from reducegen.ir.ops import (
     Atomic,
@@ -20,16 +21,20 @@ from reducegen.ir.ops import (
     Compute,
     Coordinate,
     Fence,
+    Load,
     Mark,
     MatrixProduct,
     NativeReduce,
     Op,
     Opcode,
     Operand,
+    Order,
     PredicatedStore,
     Region,
+    Scope,
     Shuffle,
     ShuffleMode,
+    Store,
     Vote,
     walk,
 )
@@ -63,15 +68,15 @@ def to_ptx(llvm_ir: str, target: Target) -> str:
 class NvptxEmitter(KernelEmitter):
     calling_convention = "ptx_kernel"
     triple = "nvptx64-nvidia-cuda"
-    atomic_scope = ""
+    sync_scopes: ClassVar = {Scope.BLOCK: "block", Scope.CLUSTER: "cluster", Scope.GRID: "device"}
 
     @cached_property
     def addends(self) -> dict[Operand, tuple[Operand, ...]]:
         return {}
 
-    @cached_property
-    def fenced(self) -> set[Atomic]:
-        return set()
+    @property
+    def has_scopes(self) -> bool:
+        return Feature.SCOPED_FENCE in self.target.features
 
     def attributes(self) -> str:
         cluster = f' "nvvm.cluster_dim"="{self.kernel.cluster},1,1"' if self.kernel.cluster > 1 else ""
@@ -99,17 +104,46 @@ class NvptxEmitter(KernelEmitter):
         if Feature.SCOPED_FENCE in self.target.features:
             for before, op, after in zip(region.ops, region.ops[1:], region.ops[2:], strict=False):
                 if isinstance(before, Fence) and isinstance(op, Atomic) and isinstance(after, Fence):
-                    self.fenced.add(op)
-                    region = replace(region, ops=tuple(kept for kept in region.ops if kept not in (before, after)))
+                    merged = replace(op, order=Order.ACQ_REL)
+                    region = replace(
+                        region,
+                        ops=tuple(merged if kept is op else kept for kept in region.ops if kept not in (before, after)),
+                    )
         return super().region(region)
+
+    def atomic_load(self, op: Load, address: Typed) -> Typed:
+        if self.has_scopes:
+            return super().atomic_load(op, address)
+        type = llvm_type(op.array.element)
+        with self._fenced(op):
+            return self.w.let(type, f"load volatile {type}, {address}, align {op.array.element.bytes}")
+
+    def atomic_store(self, op: Store, address: Typed, value: Typed) -> None:
+        if self.has_scopes:
+            return super().atomic_store(op, address, value)
+        with self._fenced(op):
+            return self.w.do(f"store volatile {value}, {address}, align {op.array.element.bytes}")
 
     def atomic(self, op: Atomic, address: Typed, values: list[Typed]) -> Typed:
         if op.operator == "add" and op.array.element is F32 and op.array.access != "shared" and not self.fast_math:
-            return exact_float_add(self.w, address, values[0])
-        if op not in self.fenced:
-            return super().atomic(op, address, values)
-        text = f"atom.acq_rel.gpu.global.{op.operator}.{op.array.element} $0, [$1], $2;"
-        return self.w.assembly("i32", text, "=r,l,r,~{memory}", [address, *values], "nounwind")
+            with self._fenced(op):
+                return atomics.exact_float_add(self.w, address, values[0], must_write=op.order.releases)
+        if self.has_scopes and (op.order, op.scope) != (Order.RELAXED, Scope.GRID):
+            return atomics.ordered_update(self.w, op, self.kernel.narrowest_scope(op), address, values)
+        with self._fenced(op):
+            return self.read_modify_write(replace(op, order=Order.RELAXED), address, values, "monotonic")
+
+    @contextmanager
+    def _fenced(self, op: Load | Store | Atomic) -> Iterator[None]:
+        """Gives a relaxed access the operation's ordering."""
+        if op.order.releases:
+            self._fence(op)
+        yield
+        if op.order.acquires:
+            self._fence(op)
+
+    def _fence(self, op: Load | Store | Atomic | Fence) -> None:
+        atomics.fence(self.w, self.kernel.narrowest_scope(op), self.has_scopes)
 
     def opaque(self, value: Typed, type: Scalar) -> Typed:
         return self.w.call(value.type, f"llvm.arithmetic.fence.{suffix(type)}", value)
@@ -153,9 +187,7 @@ class NvptxEmitter(KernelEmitter):
                     w.call("void", "llvm.nvvm.bar.warp.sync", _FULL_MASK)
                 return words
             case Fence():
-                # Inline, since LLVM drops the ordering and the scope of atomics here.
-                is_scoped = Feature.SCOPED_FENCE in self.target.features
-                w.assembly("void", "fence.acq_rel.gpu;" if is_scoped else "membar.gl;", "~{memory}", [], "nounwind")
+                self._fence(op)
             case _:
                 assert isinstance(op, Barrier), op
                 w.call("void", "llvm.nvvm.barrier.cta.sync.aligned.all", i32(0))

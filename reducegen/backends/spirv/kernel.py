@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from reducegen.backends.guards import guard_edge_cases
-from reducegen.backends.spirv.memory import DEVICE, SUBGROUP, WORKGROUP, Memory
+from reducegen.backends.spirv.memory import SUBGROUP, WORKGROUP, Memory
 from reducegen.backends.spirv.regions import RegionEmitter
 from reducegen.backends.spirv.scalars import native_operation
 from reducegen.backends.spirv.unfused import Unfused
@@ -29,6 +29,7 @@ from reducegen.ir.ops import (
     NativeReduce,
     Op,
     Opcode,
+    Order,
     PredicatedStore,
     Region,
     Shuffle,
@@ -40,7 +41,6 @@ from reducegen.ir.ops import (
 from reducegen.ir.types import U32
 from reducegen.targets import Target
 
-_ACQUIRE_RELEASE, _BUFFERS, _SHARED_MEMORY = 0x8, 0x40, 0x100  # memory semantics
 _FLOAT_CONTROLS = ("RoundingModeRTE", "SignedZeroInfNanPreserve")
 _REDUCTIONS = {
     Opcode.ADD: "IAdd",
@@ -119,10 +119,9 @@ class _KernelEmitter(RegionEmitter):
             case PredicatedStore():
                 self.branch(operands[0], lambda: self._access(op, operands[1], operands[2:]))
             case Barrier():
-                semantics = u32(_ACQUIRE_RELEASE | _BUFFERS | _SHARED_MEMORY)
-                w.do("OpControlBarrier", u32(WORKGROUP), u32(WORKGROUP), semantics)
+                w.do("OpControlBarrier", u32(WORKGROUP), u32(WORKGROUP), self.memory.semantics(Order.ACQ_REL))
             case Fence():
-                w.do("OpMemoryBarrier", u32(DEVICE), u32(_ACQUIRE_RELEASE | _BUFFERS))
+                w.do("OpMemoryBarrier", self.memory.scope(op), self.memory.semantics(op.order))
             case If() if _reduces(op.then) or _reduces(op.otherwise):
                 return super().operation(op, [self._as_if_by_lane(operands[0])])
             case Loop() if _reduces(op.body):
@@ -153,8 +152,13 @@ class _KernelEmitter(RegionEmitter):
     def _access(self, op: Load | Store | Aligned | Atomic | PredicatedStore, offset: Id, values: list[Id]) -> list[Id]:
         w, u32 = self.w, self.module.u32
         match op:
-            case Load():
+            case Load(order=Order.PLAIN):
                 return self.memory.load(op.array, offset, len(op.results))
+            case Load():
+                return [self.memory.atomic_load(op, offset)]
+            case Store() if op.order is not Order.PLAIN:
+                self.memory.atomic_store(op, offset, values[0])
+                return []
             case Aligned():
                 return [w.binary("OpIEqual", w.binary("OpBitwiseAnd", offset, u32(op.count - 1)), u32(0))]
             case Atomic():

@@ -8,11 +8,12 @@ from collections.abc import Sequence
 from reducegen.backends.spirv.regions import RegionEmitter
 from reducegen.backends.spirv.scalars import native_operation
 from reducegen.backends.spirv.writer import Id
-from reducegen.ir.ops import Array, Atomic, Const, Kernel, Load, Opcode, walk
+from reducegen.ir.ops import Array, Atomic, Const, Fence, Kernel, Load, Opcode, Order, Scope, Store, walk
 from reducegen.ir.types import BOOL, U8, U32, U64, Scalar
 
 DEVICE, WORKGROUP, SUBGROUP = 1, 2, 3  # scopes
-_RELAXED = 0
+_ORDERS = {Order.ACQUIRE: 0x2, Order.RELEASE: 0x4, Order.ACQ_REL: 0x8}  # memory semantics
+_BUFFERS, _SHARED_MEMORY = 0x40, 0x100
 _LONGEST_VECTOR = 4
 _ATOMICS = {
     "add": "IAdd",
@@ -63,15 +64,31 @@ class Memory:
             stored = self._convert(value, array.element, _stored(array))
             self.w.do("OpStore", self._pointer(array, offset, position), stored)
 
-    def update(self, op: Atomic, offset: Id, values: Sequence[Id]) -> Id:
-        w, element, relaxed = self.w, op.array.element, self.module.u32(_RELAXED)
-        if element.bits == 64:
+    def scope(self, op: Load | Store | Atomic | Fence) -> Id:
+        return self.module.u32(WORKGROUP if self.kernel.narrowest_scope(op) is Scope.BLOCK else DEVICE)
+
+    def semantics(self, order: Order) -> Id:
+        return self.module.u32(_ORDERS[order] | _BUFFERS | _SHARED_MEMORY if order in _ORDERS else 0)
+
+    def atomic_load(self, op: Load, offset: Id) -> Id:
+        type = self.module.held(op.array.element)
+        return self.w.let(type, "OpAtomicLoad", *self._atomic_place(op, offset), self.semantics(op.order))
+
+    def atomic_store(self, op: Store, offset: Id, value: Id) -> None:
+        self.w.do("OpAtomicStore", *self._atomic_place(op, offset), self.semantics(op.order), value)
+
+    def _atomic_place(self, op: Load | Store | Atomic, offset: Id) -> tuple[Id, Id]:
+        if op.array.element.bits == 64:
             self.module.require("Int64Atomics")
-        scope = self.module.u32(WORKGROUP if op.array.access == "shared" else DEVICE)
-        place = self._pointer(op.array, offset), scope, relaxed
+        return self._pointer(op.array, offset), self.scope(op)
+
+    def update(self, op: Atomic, offset: Id, values: Sequence[Id]) -> Id:
+        w, element, place = self.w, op.array.element, self._atomic_place(op, offset)
+        semantics, relaxed = self.semantics(op.order), self.semantics(Order.RELAXED)
 
         def swap(expected: Id, value: Id) -> Id:
-            return w.let(value.type, "OpAtomicCompareExchange", *place, relaxed, value, expected)
+            on_failure = self.semantics(Order.ACQUIRE) if op.order.acquires else relaxed
+            return w.let(value.type, "OpAtomicCompareExchange", *place, semantics, on_failure, value, expected)
 
         def try_to_add(carried: list[Id]) -> list[Id]:
             found = swap(carried[0], self.code.exact(Opcode.ADD, element, element, [carried[0], values[0]]))
@@ -80,9 +97,9 @@ class Memory:
         if op.operator == "cas":
             return swap(*values)
         if op.operator == "add" and element.is_float:  # Vulkan's own is an extension, with no promise of rounding
-            return self.code.loop([w.let(values[0].type, "OpAtomicLoad", *place)], try_to_add)[0]
+            return self.code.loop([w.let(values[0].type, "OpAtomicLoad", *place, relaxed)], try_to_add)[0]
         sign = ("S" if element.is_signed else "U") if op.operator in ("min", "max") else ""
-        return w.let(values[0].type, f"OpAtomic{sign}{_ATOMICS[op.operator]}", *place, values[0])
+        return w.let(values[0].type, f"OpAtomic{sign}{_ATOMICS[op.operator]}", *place, semantics, values[0])
 
     def _pointer(self, array: Array, offset: Id, beyond: int = 0, width: int = 1) -> Id:
         w, module, stored = self.w, self.module, _stored(array)

@@ -19,7 +19,8 @@ OPCODES = _numbered("""
     OpLogicalEqual=164 OpLogicalNotEqual=165 OpLogicalOr=166 OpLogicalAnd=167 OpLogicalNot=168 OpSelect=169
     OpIEqual=170 OpINotEqual=171 OpULessThan=176 OpSLessThan=177
     OpShiftRightLogical=194 OpShiftRightArithmetic=195 OpShiftLeftLogical=196 OpBitwiseOr=197 OpBitwiseXor=198
-    OpBitwiseAnd=199 OpBitCount=205 OpControlBarrier=224 OpMemoryBarrier=225 OpAtomicLoad=227 OpAtomicExchange=229
+    OpBitwiseAnd=199 OpBitCount=205 OpControlBarrier=224 OpMemoryBarrier=225 OpAtomicLoad=227
+    OpAtomicStore=228 OpAtomicExchange=229
     OpAtomicCompareExchange=230 OpAtomicIAdd=234 OpAtomicSMin=236 OpAtomicUMin=237 OpAtomicSMax=238 OpAtomicUMax=239
     OpAtomicAnd=240 OpAtomicOr=241 OpAtomicXor=242 OpPhi=245 OpLoopMerge=246 OpSelectionMerge=247 OpLabel=248
     OpBranch=249 OpBranchConditional=250 OpReturn=253 OpReturnValue=254 OpGroupNonUniformAll=334

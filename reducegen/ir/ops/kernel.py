@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from reducegen.errors import Span
-from reducegen.ir.ops.operation import Region
+from reducegen.ir.ops.memory import Atomic, Fence, Load, Store
+from reducegen.ir.ops.operation import Region, Scope
 from reducegen.ir.ops.values import Array, Value
 
 
@@ -51,6 +52,11 @@ class Kernel:
     def launch_parameters(self) -> tuple[Array | Argument, ...]:
         """What a launch passes, in order."""
         return *self.parameters, *self.dimensions, *self.strides
+
+    def narrowest_scope(self, op: Load | Store | Atomic | Fence) -> Scope:
+        """One that means the same here as the operation's own: only its block can reach a shared array."""
+        is_shared = not isinstance(op, Fence) and op.array.access == "shared"
+        return Scope.BLOCK if is_shared or (op.scope is Scope.CLUSTER and self.cluster == 1) else op.scope
 
     @property
     def symbol(self) -> str:

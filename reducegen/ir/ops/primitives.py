@@ -81,7 +81,7 @@ class Mark(Operation):
     """Passes a value into or out of a site unchanged, so that a proof can find it in the emitted code."""
 
     site: int
-    direction: Literal["in", "out"]
+    direction: Literal["in", "out", "send", "receive"]
     position: int
     owed_every: int = 1  # only threads whose rank is a multiple of this are owed the value
 
