@@ -8,9 +8,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from reducegen.errors import LaunchError
+from reducegen.ir.fold import evaluate
 from reducegen.ir.ops import (
     Aligned,
     Array,
+    Assert,
     Atomic,
     Barrier,
     ClusterBarrier,
@@ -44,15 +46,17 @@ from reducegen.ir.ops import (
 )
 from reducegen.ir.types import BOOL
 from reducegen.sim import definitions, primitives, rows, scalars
+from reducegen.sim.buffers import Buffer, check_layout
 from reducegen.sim.memory import Access, Memory
 from reducegen.sim.printing import print_lines
 from reducegen.sim.races import RaceDetector
-from reducegen.sim.scalars import Data
-from reducegen.sim.threads import Fault, Gap, Grid, Held, Threads, choose, merge_gaps
+from reducegen.sim.scalars import Data, bits_of
+from reducegen.sim.threads import Fault, Gap, Grid, Held, Threads, choose, internal_fault, merge_gaps
 
 _THREADS_AT_ONCE = 1 << 16  # enough to hide Python's cost, and few enough to stay in the cache
 _SHARED_BYTES_AT_ONCE = 1 << 24
 _MOST_THREADS = 1 << 32
+_PARTIAL = frozenset({Opcode.DIV, Opcode.REM, Opcode.SHL, Opcode.SHR})  # on integers, undefined for some operands
 
 
 def execute(
@@ -64,7 +68,7 @@ def execute(
     writers: Mapping[Array, Data] | None = None,
     most_rounds: int | None = None,
 ) -> None:
-    """Runs the kernel on contiguous arrays, in place.
+    """Runs the kernel in place, on arrays with any strides. They may be keyed by another form of the same kernel.
 
     Each flat array in `writers` gets, for each element, the number of the last thread that wrote it.
     """
@@ -76,13 +80,27 @@ def execute(
     if blocks * kernel.threads > _MOST_THREADS:
         message = f"the grid has {blocks * kernel.threads} threads, but the CPU executor runs at most {_MOST_THREADS}"
         raise LaunchError(message, kernel.span, hint="try the kernel on smaller arrays")
-    races = RaceDetector(kernel, blocks)
+    races, known = RaceDetector(kernel, blocks), dict(arguments)
+    evaluate(kernel.prologue, known)
+    arrays, writers = _for_kernel(kernel, arrays), _for_kernel(kernel, writers or {})
+    for array, view in arrays.items() if kernel.is_guarded else ():
+        check_layout(array, view, known)
+    buffers = {array: Buffer.of(view) for array, view in arrays.items()}
     with np.errstate(all="ignore"):
         for first in range(0, blocks, step):
             threads = Threads(kernel, subgroup_size, grid, range(first, min(first + step, blocks)))
-            executor = _Executor(threads, Memory(threads, arrays, writers or {}, races), most_rounds, block_totals)
-            executor.values.update((value, Held(scalars.constant(given))) for value, given in arguments.items())
+            executor = _Executor(threads, Memory(threads, buffers, writers, races), most_rounds, block_totals)
+            executor.values.update((value, Held(scalars.constant(given))) for value, given in known.items())
             executor.region(kernel.body, threads.exists)
+
+
+def _for_kernel(kernel: Kernel, given: Mapping[Array, Data]) -> dict[Array, Data]:
+    by_name = {array.name: data for array, data in given.items()}
+    return {array: given.get(array, by_name[array.name]) for array in kernel.arrays if array.name in by_name}
+
+
+def _where_specified(threads: Data, gap: Gap | None) -> Data:
+    return threads & ~gap.threads if gap else threads
 
 
 class _Executor:
@@ -132,6 +150,10 @@ class _Executor:
                 return [Held(word) for word in primitives.cluster_gather(threads, words)]
             case Print():
                 print_lines(threads, op, operands, mask)
+                return []
+            case Assert():
+                if (wrong := _where_specified(~operands[0].data & mask, operands[0].gap)).any():
+                    raise Fault(f"{threads.first(wrong)} {op.problem}", op.span)
                 return []
             case PredicatedStore():
                 mask = mask & operands[0].data
@@ -197,14 +219,27 @@ class _Executor:
             chosen = choose(data[0], operands[1], operands[2])
             return Held(chosen.data, merge_gaps([operands[0].gap, chosen.gap]))
         gap = merge_gaps(operand.gap for operand in operands)
-        if op.opcode in (Opcode.DIV, Opcode.REM) and type.is_integer:
-            if (wrong := (data[1] == 0) & mask & (~gap.threads if gap else True)).any():
-                raise Fault(f"{self.threads.first(wrong)} divides an integer by zero", op.span)
+        if op.opcode in _PARTIAL and type.is_integer:
+            self._refuse_undefined(op, data[0], data[1], mask, gap)
         elif gap and type is BOOL and op.opcode in (Opcode.AND, Opcode.OR):
             for side in operands:  # one side can settle the answer alone
                 settles = (side.data == (op.opcode is Opcode.OR)) & (~side.gap.threads if side.gap else True)
                 gap = Gap(gap.threads & ~settles, gap.origin)
         return Held(scalars.compute(op.opcode, type, data), gap)
+
+    def _refuse_undefined(self, op: Compute, left: Data, right: Data, mask: Data, gap: Gap | None) -> None:
+        type, is_shift = op.results[0].type, op.opcode in (Opcode.SHL, Opcode.SHR)
+        if not self.threads.kernel.is_guarded:
+            if not is_shift and (wrong := _where_specified((right == 0) & mask, gap)).any():
+                raise Fault(f"{self.threads.first(wrong)} divides an integer by zero", op.span)
+            return
+        undefined = bits_of(right) >= type.bits if is_shift else right == 0
+        if not is_shift and type.is_signed and (right == -1).any():
+            undefined = undefined | (right == -1) & (left == type.lowest)
+        if undefined.any() and (wrong := _where_specified(undefined & mask, gap)).any():
+            raise internal_fault(
+                f"{self.threads.first(wrong)} reaches a `{op.opcode}` that has lost its guard", op.span
+            )
 
     def _branch(self, op: If, condition: Data, mask: Data) -> list[Held]:
         taken, skipped = mask & condition, mask & ~condition

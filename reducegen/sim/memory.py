@@ -8,10 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from reducegen.ir.ops import Array, Atomic, AtomicOperator, Const, Load, PredicatedStore, Store
+from reducegen.ir.ops import Array, Atomic, AtomicOperator, Load, PredicatedStore, Store
+from reducegen.sim.buffers import Buffer
 from reducegen.sim.races import RaceDetector
-from reducegen.sim.scalars import DTYPES, Data, bits_of
-from reducegen.sim.threads import Fault, Threads
+from reducegen.sim.scalars import Data, bits_of
+from reducegen.sim.threads import Fault, Threads, internal_fault
 
 _ATOMIC_UFUNCS = {
     "add": np.add,
@@ -36,45 +37,41 @@ class Access:
 
 class Memory:
     def __init__(
-        self, threads: Threads, arrays: Mapping[Array, Data], writers: Mapping[Array, Data], races: RaceDetector
+        self, threads: Threads, buffers: Mapping[Array, Buffer], writers: Mapping[Array, Data], races: RaceDetector
     ) -> None:
         self.threads, self.writers, self.races = threads, writers, races
         races.start(threads)
-        self.shapes = {array: data.shape for array, data in arrays.items()}
-        self.flat = {array: data.reshape(-1) for array, data in arrays.items()}
-        for array in threads.kernel.shared:
-            self.shapes[array] = tuple(size.bits for size in array.shape if isinstance(size, Const))
-            self.flat[array] = np.zeros(threads.block.size * math.prod(self.shapes[array]), DTYPES[array.element])
+        self.buffers = {**buffers, **{a: Buffer.shared(a, threads.block.size) for a in threads.kernel.shared}}
 
     def load(self, access: Access, count: int) -> list[Data]:
-        offsets = self._offsets(access, count, "reads")
+        buffer, (elements, offsets) = self.buffers[access.array], self._locate(access, count, "reads")
         if _may_race(access.array):
-            first = self.threads.among(offsets, access.mask)
+            first = self.threads.among(elements, access.mask)
             for position in range(count):
-                self.races.access(access.op, self.shapes[access.array], access.mask, first + position)
-        return [self.flat[access.array][offsets + position] for position in range(count)]
+                self.races.access(access.op, buffer.shape, access.mask, first + position)
+        return [buffer.flat[offsets + position] for position in range(count)]
 
     def store(self, access: Access, values: Sequence[Data]) -> None:
-        first = self.threads.among(self._offsets(access, len(values), "writes"), access.mask)
-        flat = bits_of(self.flat[access.array])
+        buffer, (elements, first) = self.buffers[access.array], self._locate_active(access, len(values), "writes")
+        flat = bits_of(buffer.flat)
         for position, value in enumerate(values):
             offsets, given = first + position, self.threads.among(bits_of(value), access.mask)
+            written = offsets if elements is first else elements + position
             before, flat[offsets] = flat[offsets], given
             if _may_race(access.array):
-                stored = before, given, flat[offsets]
-                self.races.access(access.op, self.shapes[access.array], access.mask, offsets, stored)
-            self._note_writers(access, offsets)
+                self.races.access(access.op, buffer.shape, access.mask, written, (before, given, flat[offsets]))
+            self._note_writers(access, written)
 
     def is_aligned(self, array: Array, indices: Sequence[Data], count: int) -> Data:
-        aligned: Data = self._unchecked_offsets(array, indices) % count == 0
-        return aligned
+        buffer = self.buffers[array]
+        return buffer.is_aligned(buffer.offsets(indices), count)
 
     def update(self, access: Access, operator: AtomicOperator, operands: Sequence[Data]) -> Data:
         """Applies an atomic in thread order, and gives what each thread found."""
-        threads, flat = self.threads, self.flat[access.array]
-        offsets = threads.among(self._offsets(access, 1, "updates"), access.mask)
+        threads, flat = self.threads, self.buffers[access.array].flat
+        elements, offsets = self._locate_active(access, 1, "updates")
         if _may_race(access.array):
-            self.races.access(access.op, self.shapes[access.array], access.mask, offsets)
+            self.races.access(access.op, self.buffers[access.array].shape, access.mask, elements)
         *expected, values = (threads.among(operand, access.mask) for operand in operands)
         order = np.argsort(offsets, kind="stable")
         _, starts, counts = np.unique(offsets[order], return_index=True, return_counts=True)
@@ -89,7 +86,7 @@ class Memory:
                 found[turn] = old = flat[offsets[turn]]
                 new = np.where(old == expected[0][turn], values[turn], old) if expected else values[turn]
                 flat[offsets[turn]] = ufunc(old, new) if ufunc else new
-        self._note_writers(access, offsets)
+        self._note_writers(access, elements)
         result = np.zeros(threads.shape, flat.dtype)
         result[np.broadcast_to(access.mask, threads.shape)] = found
         return result
@@ -99,31 +96,32 @@ class Memory:
             numbers = self.threads.block * self.threads.kernel.threads + self.threads.rank
             self.writers[access.array][offsets] = self.threads.among(numbers, access.mask)
 
-    def _unchecked_offsets(self, array: Array, indices: Sequence[Data]) -> Data:
-        offsets = indices[0]
-        for index, size in zip(indices[1:], self.shapes[array][1:], strict=True):
-            offsets = offsets * size + index
-        return offsets
+    def _locate_active(self, access: Access, count: int, verb: str) -> tuple[Data, Data]:
+        elements, offsets = self._locate(access, count, verb)
+        active = self.threads.among(elements, access.mask)
+        return active, active if offsets is elements else self.threads.among(offsets, access.mask)
 
-    def _offsets(self, access: Access, count: int, verb: str) -> Data:
-        """Into the flat array. A thread outside the mask gets a harmless one."""
-        threads, array, shape = self.threads, access.array, self.shapes[access.array]
+    def _locate(self, access: Access, count: int, verb: str) -> tuple[Data, Data]:
+        """Each thread's element, and its offset in the buffer. A thread outside the mask gets a harmless offset."""
+        threads, array, buffer = self.threads, access.array, self.buffers[access.array]
+
+        def describe(wrong: Data) -> str:
+            place = ", ".join(str(threads.among(index, wrong)[0]) for index in access.indices)
+            return f"{threads.first(wrong)} {verb} {array.name}[{place}]"
+
         outside = np.zeros((1, 1), bool)
-        for index, limit in zip(access.indices, (*shape[:-1], shape[-1] - count + 1), strict=True):
+        for index, limit in zip(access.indices, (*buffer.shape[:-1], buffer.shape[-1] - count + 1), strict=True):
             outside = outside | (index < 0) | (index >= limit)
-        offsets = self._unchecked_offsets(array, access.indices)
+        offsets = buffer.offsets(access.indices)
         if outside.any():
             if (wrong := outside & access.mask).any():
-                place = ", ".join(str(threads.among(index, wrong)[0]) for index in access.indices)
-                message = (
-                    f"out of bounds: {threads.first(wrong)} {verb} {array.name}[{place}], but its shape is {shape}"
-                )
-                raise Fault(message, access.op.span)
+                raise Fault(f"out of bounds: {describe(wrong)}, but its shape is {buffer.shape}", access.op.span)
             offsets = np.where(outside, 0, offsets)
-        assert count == 1 or not (access.mask & (offsets % count != 0)).any(), "a wide access must be aligned"
+        if count > 1 and (wrong := access.mask & ~buffer.is_aligned(offsets, count)).any():
+            raise internal_fault(f"{describe(wrong)} as a vector of {count}, which is not aligned", access.op.span)
         if array.access == "shared":
-            offsets = offsets + (threads.block - threads.block[0]) * math.prod(shape)
-        return offsets
+            offsets = offsets + (threads.block - threads.block[0]) * math.prod(buffer.shape)
+        return offsets if buffer.strides is None else buffer.elements(access.indices), offsets
 
 
 def _may_race(array: Array) -> bool:

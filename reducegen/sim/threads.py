@@ -22,6 +22,14 @@ class Fault(LaunchError):
     """The kernel did something wrong, that a GPU might have done in silence."""
 
 
+INTERNAL_HINT = "this is a fault in reducegen"
+
+
+def internal_fault(message: str, span: Span) -> Fault:
+    """Something that the passes should have ruled out."""
+    return Fault(message, span, hint=INTERNAL_HINT)
+
+
 @dataclass(frozen=True, slots=True)
 class Gap:
     """The threads in which a value is unspecified, and the collective that left it so."""
