@@ -4,16 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
-from reducegen import backends
+from reducegen import backends, passes
 from reducegen.errors import CompileError, Source
-from reducegen.frontend.program import Program
-from reducegen.ir.ops import Kernel
+from reducegen.ir.ops import Assumptions, Kernel
 from reducegen.ir.plan import Site
 from reducegen.ir.printer import print_kernel
 from reducegen.ir.signature import Binding
-from reducegen.passes import Options, lower
+from reducegen.passes import Options
+
+if TYPE_CHECKING:
+    from reducegen.frontend.program import Program
+
+_NOTHING = Assumptions()
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,12 +26,15 @@ class Compiled:
     """A kernel for one target, with its type and constant parameters fixed."""
 
     written: Kernel  # with its collectives
-    lowered: Kernel
+    lowered: Kernel  # the one program that the back ends spell, the `cpu` device runs and the proofs are held to
     sites: tuple[Site, ...]
     options: Options
+    assumptions: Assumptions = _NOTHING  # that a call must meet
 
 
 def read_program(source: Source, options: Options) -> Program:
+    from reducegen.frontend.program import Program  # a call that the disk cache serves never needs the parser
+
     with _within_stack(source):
         program = Program(source, options.target)
         program.check_functions()
@@ -36,7 +44,17 @@ def read_program(source: Source, options: Options) -> Program:
 def compile_kernel(program: Program, name: str, bindings: Mapping[str, Binding], options: Options) -> Compiled:
     with _within_stack(program.source):
         written = program.translate(name, bindings)
-        return Compiled(written, *lower(written, options), options)
+        return Compiled(written, *passes.lower(written, options), options)
+
+
+def specialise(compiled: Compiled, assumptions: Assumptions) -> Compiled:
+    """The version of a general kernel for the calls that meet the assumptions."""
+    assert compiled.assumptions == _NOTHING, "it is specialised already"
+    if assumptions == _NOTHING:
+        return compiled
+    with _within_stack(compiled.written.span.source):
+        lowered, sites = passes.specialise(compiled.lowered, compiled.sites, assumptions)
+    return replace(compiled, lowered=lowered, sites=sites, assumptions=assumptions)
 
 
 def emit(kind: str | None, kernels: Sequence[Compiled]) -> backends.Code:
@@ -47,7 +65,10 @@ def emit(kind: str | None, kernels: Sequence[Compiled]) -> backends.Code:
             (f"// {stage}\n", getattr(compiled, stage)) for compiled in kernels for stage in ("written", "lowered")
         ]
         return "\n".join(heading + print_kernel(kernel) for heading, kernel in parts)
-    lowered = [compiled.lowered for compiled in kernels]
+    lowered = [
+        (specialise(c, c.lowered.assumptions) if c.lowered.assumptions != _NOTHING else c).lowered for c in kernels
+    ]
+    lowered = [passes.guard_edge_cases(kernel) for kernel in lowered]
     return backends.emit(kind or backends.default_kind(options.target), lowered, options.target, options.fast_math)
 
 

@@ -84,7 +84,7 @@ class Builder:
     def compute(self, opcode: Opcode, *terms: Term, type: Scalar | None = None) -> Operand:
         common = next(term.type for term in reversed(terms) if isinstance(term, Operand))
         operands = tuple(term if isinstance(term, Operand) else Const.of(common, term) for term in terms)
-        if common.is_half and opcode not in (Opcode.SELECT, Opcode.CONVERT, Opcode.BITCAST, Opcode.COPY):
+        if common.is_narrow_float and opcode not in (Opcode.SELECT, Opcode.CONVERT, Opcode.BITCAST, Opcode.COPY):
             wide = self.compute(opcode, *(self.convert(operand, F32) for operand in operands))
             return wide if opcode in COMPARISONS else self.convert(wide, common)
         type = type or (BOOL if opcode in COMPARISONS else common)
@@ -152,7 +152,7 @@ class Builder:
     def convert(self, value: Operand, type: Scalar) -> Operand:
         if value.type is type:
             return value
-        if (value.type.is_half or type.is_half) and F32 not in (value.type, type):
+        if (value.type.is_narrow_float or type.is_narrow_float) and F32 not in (value.type, type):
             value = self.convert(value, F32)
         if type is BOOL:
             return self.ne(value, 0)

@@ -86,7 +86,7 @@ def convert(value: Const, type: Scalar) -> Const:
     number = value.number
     if type is BOOL:
         return Const(BOOL, int(number != 0))
-    if type.is_half:
+    if type.is_narrow_float:
         number = F32.decode(F32.encode(number))
     elif type.is_integer and value.type.is_float:
         number = 0 if number != number else min(max(number, type.lowest), type.highest)

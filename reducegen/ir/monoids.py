@@ -5,17 +5,14 @@ from __future__ import annotations
 from reducegen.errors import Span
 from reducegen.ir.builder import Builder
 from reducegen.ir.ops import Const, Monoid, Opcode, Operand, Value
-from reducegen.ir.types import BOOL, F32, I32, U32, Number, Scalar
+from reducegen.ir.types import BOOL, Number, Scalar
 
 OPERATORS = ("add", "mul", "min", "max", "nanmin", "nanmax", "and", "or", "xor")
 ARG_OPERATORS = ("argmin", "argmax")
 
 
 def carrier(type: Scalar) -> Scalar:
-    """The type in which a built-in collective works: narrow values are widened once, and narrowed once."""
-    if type is BOOL or type.bits >= 32:
-        return type
-    return F32 if type.is_float else I32 if type.is_signed else U32
+    return type.carrier
 
 
 def builtin_monoid(operator: str, type: Scalar, span: Span) -> Monoid:
@@ -25,9 +22,9 @@ def builtin_monoid(operator: str, type: Scalar, span: Span) -> Monoid:
     if type is BOOL:
         operator = {"min": "and", "max": "or"}.get(operator, operator)
     b = Builder(span)
-    left, right = Value(carrier(type)), Value(carrier(type))
+    left, right = Value(type.carrier), Value(type.carrier)
     combine = b.region([b.compute(Opcode(operator), left, right)], [left, right])
-    return Monoid(operator, combine, (Const.of(carrier(type), _identity(operator, type)),), builtin=True)
+    return Monoid(operator, combine, (Const.of(type.carrier, _identity(operator, type)),), builtin=True)
 
 
 def _identity(operator: str, type: Scalar) -> Number:

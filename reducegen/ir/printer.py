@@ -20,9 +20,12 @@ class _Printer:
 
     def kernel(self, kernel: Kernel) -> Iterator[str]:
         yield f"kernel {kernel.name} block{kernel.block} cluster({kernel.cluster})"
-        for parameter in (*kernel.dimensions, *kernel.parameters, *kernel.shared):
+        for parameter in (*kernel.dimensions, *kernel.strides, *kernel.parameters, *kernel.shared):
             if isinstance(parameter, Array):
-                yield f"  {parameter.name}: {parameter.access} {parameter.element}[{self.listed(parameter.shape)}]"
+                layout = f" strides({self.listed(parameter.strides)})" if parameter.strides else ""
+                layout += f" align({parameter.alignment})" if parameter.alignment else ""
+                shape = self.listed(parameter.shape)
+                yield f"  {parameter.name}: {parameter.access} {parameter.element}[{shape}]{layout}"
             else:
                 self.names[parameter.value] = f"%{parameter.name}"
                 yield f"  %{parameter.name}: {parameter.value.type}"

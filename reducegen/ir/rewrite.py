@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from reducegen.ir.builder import Builder, Variable
@@ -16,6 +16,7 @@ from reducegen.ir.ops import (
     Operand,
     Region,
     Value,
+    regions,
     uses,
     walk,
 )
@@ -73,6 +74,21 @@ class Rewriter:
 
         b.loop(body, variables + self.state, op.exits)
         return [b.variables.pop(variable) for variable in variables]
+
+
+def substitute(region: Region, rule: Callable[[Op], Sequence[Op] | None]) -> Region:
+    """Puts the operations that `rule` gives in the place of one. They define its results; nothing is copied."""
+    ops: list[Op] = []
+    for op in region.ops:
+        if isinstance(op, If):
+            then, otherwise = substitute(op.then, rule), substitute(op.otherwise, rule)
+            ops.append(op if (then, otherwise) == regions(op) else replace(op, then=then, otherwise=otherwise))
+        elif isinstance(op, Loop):
+            body = substitute(op.body, rule)
+            ops.append(op if body is op.body else replace(op, body=body))
+        else:
+            ops += (op,) if (replacement := rule(op)) is None else replacement
+    return region if tuple(ops) == region.ops else replace(region, ops=tuple(ops))
 
 
 def combine(b: Builder, monoid: Monoid, left: Sequence[Operand], right: Sequence[Operand]) -> list[Operand]:

@@ -12,12 +12,15 @@ Number = int | float
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Scalar:
-    """One of the thirteen scalar types below. They compare by identity."""
+    """A row of the table below. They compare by identity."""
 
     name: str
     kind: Literal["bool", "signed", "unsigned", "float"]
     bits: int
     precision: int  # significant bits, apart from the sign
+    dtype_name: str  # in NumPy with ml_dtypes, torch, JAX and CuPy
+    dlpack_code: int  # its `DLDataTypeCode`
+    struct_format: str | None  # for Python's `struct`, if that has the type
 
     def __reduce__(self) -> str:
         return self.name.upper()  # a pickle or a copy gives the very same object
@@ -40,6 +43,18 @@ class Scalar:
     @property
     def is_half(self) -> bool:
         return self.is_float and self.bits == 16
+
+    @property
+    def carrier(self) -> Scalar:
+        """The type in which a collective works on it, and in which a narrow float is computed."""
+        if self is BOOL or self.bits >= 32:
+            return self
+        return F32 if self.is_float else I32 if self.is_signed else U32
+
+    @property
+    def is_narrow_float(self) -> bool:
+        """Whether it is only moved and converted."""
+        return self.is_float and self.bits < 32
 
     @property
     def bytes(self) -> int:
@@ -66,15 +81,15 @@ class Scalar:
         if not self.is_float:
             return int(number) & ((1 << self.bits) - 1)
         rounded = self._round(number)
-        if self is BF16:
-            return F32.encode(rounded) >> 16
-        return int.from_bytes(struct.pack(_FLOAT_FORMATS[self.bits], rounded), "little")
+        if self.struct_format is None:  # the high bits of an f32
+            return F32.encode(rounded) >> (32 - self.bits)
+        return int.from_bytes(struct.pack(f"<{self.struct_format}", rounded), "little")
 
     def decode(self, bits: int) -> Number:
-        if self is BF16:
-            return F32.decode(bits << 16)
+        if self.struct_format is None:
+            return F32.decode(bits << (32 - self.bits))
         if self.is_float:
-            return float(struct.unpack(_FLOAT_FORMATS[self.bits], bits.to_bytes(self.bytes, "little"))[0])
+            return float(struct.unpack(f"<{self.struct_format}", bits.to_bytes(self.bytes, "little"))[0])
         return bits - (1 << self.bits) if bits > self.highest else bits
 
     def _round(self, number: Number) -> float:
@@ -93,23 +108,23 @@ class Scalar:
         return -magnitude if number < 0 else magnitude
 
 
-_FLOAT_FORMATS = {16: "<e", 32: "<f", 64: "<d"}
-
-BOOL = Scalar("bool", "bool", 1, 1)
-I8 = Scalar("i8", "signed", 8, 7)
-U8 = Scalar("u8", "unsigned", 8, 8)
-I16 = Scalar("i16", "signed", 16, 15)
-U16 = Scalar("u16", "unsigned", 16, 16)
-I32 = Scalar("i32", "signed", 32, 31)
-U32 = Scalar("u32", "unsigned", 32, 32)
-I64 = Scalar("i64", "signed", 64, 63)
-U64 = Scalar("u64", "unsigned", 64, 64)
-F16 = Scalar("f16", "float", 16, 11)
-BF16 = Scalar("bf16", "float", 16, 8)
-F32 = Scalar("f32", "float", 32, 24)
-F64 = Scalar("f64", "float", 64, 53)
+BOOL = Scalar("bool", "bool", 1, 1, "bool", 6, "?")
+I8 = Scalar("i8", "signed", 8, 7, "int8", 0, "b")
+U8 = Scalar("u8", "unsigned", 8, 8, "uint8", 1, "B")
+I16 = Scalar("i16", "signed", 16, 15, "int16", 0, "h")
+U16 = Scalar("u16", "unsigned", 16, 16, "uint16", 1, "H")
+I32 = Scalar("i32", "signed", 32, 31, "int32", 0, "i")
+U32 = Scalar("u32", "unsigned", 32, 32, "uint32", 1, "I")
+I64 = Scalar("i64", "signed", 64, 63, "int64", 0, "q")
+U64 = Scalar("u64", "unsigned", 64, 64, "uint64", 1, "Q")
+F16 = Scalar("f16", "float", 16, 11, "float16", 2, "e")
+BF16 = Scalar("bf16", "float", 16, 8, "bfloat16", 4, None)
+F32 = Scalar("f32", "float", 32, 24, "float32", 2, "f")
+F64 = Scalar("f64", "float", 64, 53, "float64", 2, "d")
 
 SCALARS = {scalar.name: scalar for scalar in (BOOL, I8, U8, I16, U16, I32, U32, I64, U64, F16, BF16, F32, F64)}
+BY_DTYPE_NAME = {scalar.dtype_name: scalar for scalar in SCALARS.values()}
+BY_DLPACK = {(scalar.dlpack_code, 8 * scalar.bytes): scalar for scalar in SCALARS.values()}  # by code and bits
 
 
 def unsigned(bits: int) -> Scalar:

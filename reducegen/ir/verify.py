@@ -3,56 +3,118 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import assert_never
 
-from reducegen.errors import CompileError
+from reducegen.errors import CompileError, Span
 from reducegen.ir.ops import (
     COMPARISONS,
+    VECTOR_BYTES,
+    Aligned,
     Argument,
+    Array,
+    Assert,
+    Atomic,
+    Barrier,
+    ClusterBarrier,
+    ClusterGather,
+    Collective,
     Compute,
     Const,
+    Coordinate,
+    Effect,
+    Exit,
+    Fence,
     If,
     Kernel,
+    Kind,
     Load,
     Loop,
+    Mark,
+    MatrixProduct,
+    NativeReduce,
     Op,
     Opcode,
     Operand,
+    Order,
+    PredicatedStore,
+    Print,
     Region,
+    RowMove,
+    Scope,
     Shuffle,
+    ShuffleCall,
     Store,
     Value,
+    Vote,
     regions,
 )
-from reducegen.ir.types import BOOL, I32, I64, U32, Scalar
+from reducegen.ir.types import BOOL, F64, I32, I64, U32, U64, Scalar
+
+_ORDERS: dict[type, tuple[Order, ...]] = {
+    Load: (Order.PLAIN, Order.RELAXED, Order.ACQUIRE),
+    Store: (Order.PLAIN, Order.RELAXED, Order.RELEASE),
+    Atomic: (Order.RELAXED, Order.ACQUIRE, Order.RELEASE, Order.ACQ_REL),
+    Fence: (Order.ACQUIRE, Order.RELEASE, Order.ACQ_REL),
+}
 
 
 def verify(kernel: Kernel) -> Kernel:
-    """Returns the kernel, if each value is defined before its uses and all the types agree."""
-    visible = {item.value for item in (*kernel.parameters, *kernel.dimensions) if isinstance(item, Argument)}
-    _verify_region(kernel.prologue, visible)
-    visible.update(result for op in kernel.prologue.ops for result in op.results)
-    _verify_region(kernel.body, visible)
+    """Returns the kernel, if each value is defined once and before its uses, and each operation keeps its own rules."""
+    verifier = _Verifier(kernel)
+    verifier.region(kernel.prologue, kernel.span, "the prologue")
+    verifier.visible.update(result for op in kernel.prologue.ops for result in op.results)
+    for array in kernel.arrays:
+        sizes = (*array.shape, *(array.strides or ()))
+        if not verifier.sees(sizes) or len(array.strides or array.shape) != len(array.shape):
+            raise _fault(f"`{array.name}` lacks a size or a stride", array.span)
+    verifier.region(kernel.body, kernel.span, "the body")
     return kernel
 
 
-def _verify_region(region: Region, visible: set[Value], owner: Op | None = None) -> None:
-    defined = list(region.parameters)
-    visible.update(defined)
-    for op in region.ops:
-        _require(_are_visible(op.operands, visible), op, "reads a value that is not defined")
-        _require(_types_agree(op), op, "has operands of the wrong types")
-        for inner in regions(op):
-            _verify_region(inner, visible, op)
-        _require(visible.isdisjoint(op.results), op, "defines a value twice")
-        visible.update(op.results)
-        defined += op.results
-    if owner:
-        _require(_are_visible(region.yields, visible), owner, "yields a value that is not defined")
-    visible.difference_update(defined)
+class _Verifier:
+    def __init__(self, kernel: Kernel) -> None:
+        self.visible = {item.value for item in kernel.launch_parameters if isinstance(item, Argument)}
+        self.arrays = {*kernel.arrays, *kernel.shared}
+        self.loop_depth = 0
 
+    def sees(self, operands: Sequence[Operand]) -> bool:
+        return all(operand in self.visible for operand in operands if not isinstance(operand, Const))
 
-def _are_visible(operands: Sequence[Operand], visible: set[Value]) -> bool:
-    return all(isinstance(operand, Const) or operand in visible for operand in operands)
+    def region(self, region: Region, span: Span, owner: str) -> None:
+        defined: list[Value] = list(region.parameters)
+        self.visible.update(defined)
+        for op in region.ops:
+            if problem := self._problem(op):
+                raise _fault(f"{type(op).__name__} {problem}", op.span)
+            for inner in regions(op):
+                self.loop_depth += isinstance(op, Loop)
+                self.region(inner, op.span, type(op).__name__)
+                self.loop_depth -= isinstance(op, Loop)
+            self.visible.update(op.results)
+            defined += op.results
+        if not self.sees(region.yields):
+            raise _fault(f"{owner} yields a value that is not defined", span)
+        self.visible.difference_update(defined)
+
+    def _problem(self, op: Op) -> str | None:
+        if not self.sees(op.operands):
+            return "reads a value that is not defined"
+        if not self.visible.isdisjoint(op.results):
+            return "defines a value twice"
+        if not _types_agree(op):
+            return "has operands or results of the wrong types"
+        if isinstance(op, Compute):
+            return None
+        if isinstance(op, Load | Store | Aligned | Atomic | PredicatedStore):
+            if op.array not in self.arrays:
+                return f"names `{op.array.name}`, which is not the kernel's"
+            if op.array.access == "in" and op.effects & (Effect.WRITES | Effect.ATOMIC):
+                return f"takes it that `{op.array.name}` may change, but it is read-only"
+        if isinstance(op, Load | Store | Atomic | Fence) and (
+            op.order not in _ORDERS[type(op)] or op.scope is Scope.SUBGROUP
+        ):
+            return f"cannot be {op.order} at {op.scope} scope"
+        return "is inside a loop" if isinstance(op, Exit) and self.loop_depth else None
 
 
 def _types(operands: Sequence[Operand]) -> list[Scalar]:
@@ -62,26 +124,73 @@ def _types(operands: Sequence[Operand]) -> list[Scalar]:
 def _types_agree(op: Op) -> bool:
     given, results = _types(op.operands), _types(op.results)
     match op:
-        case Compute(opcode=Opcode.CONVERT):
-            return True
-        case Compute(opcode=Opcode.BITCAST):
-            return given[0].bits == results[0].bits
-        case Compute(opcode=Opcode.SELECT):
-            return given == [BOOL, *results, *results]
         case Compute():
-            return len(set(given)) == 1 and results[0] is (BOOL if op.opcode in COMPARISONS else given[0])
+            return len(results) == 1 and _computes(op.opcode, given, results[0])
+        case Coordinate():
+            return (given, results) == ([], [I32])
+        case Load():
+            return given == _indices(op.array) and _moves_as_one(op.array, results, op.order)
+        case Store():
+            rank = len(op.array.shape)
+            return (
+                given[:rank] == _indices(op.array) and _moves_as_one(op.array, given[rank:], op.order) and not results
+            )
+        case Aligned():
+            return (given, results) == (_indices(op.array), [BOOL])
+        case Atomic():
+            values = results * (2 if op.operator == "cas" else 1)
+            return given == _indices(op.array) + values and _moves_as_one(op.array, results, op.order)
         case If():
             return given == [BOOL] and _types(op.then.yields) == _types(op.otherwise.yields) == results
         case Loop():
             return given == results == _types(op.body.parameters) and _types(op.body.yields) == [BOOL, *given]
-        case Load() | Store():
-            rank = len(op.array.shape)
-            return given[:rank] == [I64] * rank and set(given[rank:] + results) == {op.array.element}
+        case Collective():
+            return results == list(op.monoid.types) and given == results + [BOOL] * (op.kind is Kind.SEGMENTED)
+        case ShuffleCall():
+            return given == [*results, I32]
+        case Vote():
+            return given == [BOOL] and results in ([[U32], [U64]] if op.kind == "ballot" else [[BOOL]])
+        case Print():
+            return len(op.texts) == len(given) + 1 and not results
+        case Assert() | Exit():
+            return (given, results) == ([BOOL], [])
+        case Barrier() | Fence() | ClusterBarrier():
+            return not given and not results
         case Shuffle():
-            return given == [U32, I32]
-    return True
+            return (given, results) == ([U32, I32], [U32])
+        case RowMove():
+            return given == results == [U32]
+        case NativeReduce() | Mark():
+            return given == results and len(given) == 1
+        case MatrixProduct():
+            return given == results == [F64, F64]
+        case PredicatedStore():
+            return given[:2] == [BOOL, I32] and _moves_as_one(op.array, given[2:], Order.PLAIN) and not results
+        case ClusterGather():
+            return given[:1] == [I32] and set(given[1:]) == set(results) == {U32}
+        case _:
+            assert_never(op)
 
 
-def _require(holds: bool, op: Op, problem: str) -> None:
-    if not holds:
-        raise CompileError(f"internal: {type(op).__name__} {problem}", op.span, hint="this is a fault in reducegen")
+def _computes(opcode: Opcode, given: list[Scalar], result: Scalar) -> bool:
+    if opcode is Opcode.CONVERT:
+        return len(given) == 1
+    if opcode is Opcode.BITCAST:
+        return len(given) == 1 and given[0].bits == result.bits
+    if opcode is Opcode.SELECT:
+        return given == [BOOL, result, result]
+    return len(set(given)) == 1 and result is (BOOL if opcode in COMPARISONS else given[0])
+
+
+def _indices(array: Array) -> list[Scalar]:
+    return [I64] * len(array.shape)
+
+
+def _moves_as_one(array: Array, types: list[Scalar], order: Order) -> bool:
+    size = len(types) * array.element.bytes
+    fits = size <= VECTOR_BYTES if order is Order.PLAIN else len(types) == 1 and size >= 4
+    return set(types) == {array.element} and size.bit_count() == 1 and fits
+
+
+def _fault(problem: str, span: Span) -> CompileError:
+    return CompileError(f"internal: {problem}", span, hint="this is a fault in reducegen")

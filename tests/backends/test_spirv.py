@@ -39,7 +39,10 @@ def test_generated_control_flow_is_valid():
 def test_the_binary_is_what_the_khronos_assembler_makes_of_the_text(arch):
     module = validated(reducegen.compile(every_operation.LANES, arch=arch))
     text = emitted(module, "asm")
-    assert {*names.OPCODES, *names.CAPABILITIES, *names.ENUMERANTS} - set(text.split()) == RECONVERGING
+    assert {*names.OPCODES, *names.CAPABILITIES, *names.ENUMERANTS} - set(text.split()) == {
+        *RECONVERGING,
+        "OpAtomicStore",
+    }
     theirs = tool("spirv-as", "--target-env", "spv1.5", "-o", "-", "-", given=text.encode())
     listings = [tool("spirv-dis", "--no-header", "-", given=code) for code in (emitted(module, "spirv"), theirs)]
 

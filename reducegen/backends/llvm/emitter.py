@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from functools import cached_property, partial, reduce
 from typing import ClassVar
 
-from reducegen.backends.guards import guard_edge_cases
 from reducegen.backends.llvm.pairs import Pairs, joined_types
 from reducegen.backends.llvm.scalars import scalar_operation
 from reducegen.backends.llvm.text import FunctionWriter, Typed, constant, llvm_type
 from reducegen.ir.ops import (
     Aligned,
     Array,
+    Assert,
     Atomic,
     Compute,
     Const,
@@ -28,6 +28,7 @@ from reducegen.ir.ops import (
     Opcode,
     Operand,
     Order,
+    Print,
     Region,
     Scope,
     Store,
@@ -45,12 +46,11 @@ class KernelEmitter(ABC):
     sync_scopes: ClassVar[dict[Scope, str]]
 
     def __init__(self, kernel: Kernel, target: Target, fast_math: bool) -> None:
-        self.kernel, self.target, self.fast_math = guard_edge_cases(kernel), target, fast_math
+        self.kernel, self.target, self.fast_math = kernel, target, fast_math
         self.w = FunctionWriter()
         self.pairs = Pairs(self.w)
         self.values: dict[Operand, Typed] = {}
         self.pointers: dict[Array, Typed] = {}
-        self.strides: dict[Array, list[Typed]] = {}
 
     @abstractmethod
     def attributes(self) -> str:
@@ -73,11 +73,11 @@ class KernelEmitter(ABC):
 
     def function(self) -> str:
         kernel, parameters, shared = self.kernel, [], []
-        for parameter in (*kernel.parameters, *kernel.dimensions):
+        for parameter in kernel.launch_parameters:
             name = f"%arg.{parameter.name}"
             if isinstance(parameter, Array):
                 self.pointers[parameter] = Typed(_GLOBAL, name)
-                alignment = "align 16 " * (parameter.name in kernel.assumptions.aligned)
+                alignment = f"align {parameter.alignment} " if parameter.alignment else ""
                 # The launch refuses an output that overlaps an input. On an output, `noalias` loses stores at barriers.
                 unchanging = "noalias readonly " * (parameter.access == "in")
                 parameters.append(f"{_GLOBAL} {alignment}{unchanging}{name}")
@@ -86,22 +86,16 @@ class KernelEmitter(ABC):
                 self.values[parameter.value] = self._from_memory(
                     Typed(_stored_type(parameter.value.type), name), parameter.value.type
                 )
-        parameters += self._stride_parameters()
         for position, array in enumerate(kernel.shared):
             self.pointers[array] = Typed(_SHARED, f"@{kernel.name}$shared{position}")
             size = math.prod(size.bits for size in array.shape if isinstance(size, Const)) * array.element.bytes
             shared.append(f"{self.pointers[array].name} = internal addrspace(3) global [{size} x i8] undef, align 16")
+        self.region(kernel.prologue)
         self.region(kernel.body)
         head = f"define {self.calling_convention} void @{kernel.symbol}({', '.join(parameters)})"
         return "\n".join(
             [*shared, f"{head} convergent nounwind {self.attributes()} {{", *self.w.lines, "  ret void", "}", ""]
         )
-
-    def _stride_parameters(self) -> list[str]:
-        for array in self.kernel.arrays:
-            if array.name in self.kernel.assumptions.strided:
-                self.strides[array] = [Typed("i64", f"%stride.{array.name}.{axis}") for axis in range(len(array.shape))]
-        return [str(stride) for strides in self.strides.values() for stride in strides]
 
     def read(self, operands: Sequence[Operand]) -> list[Typed]:
         return [constant(operand) if isinstance(operand, Const) else self.values[operand] for operand in operands]
@@ -113,6 +107,10 @@ class KernelEmitter(ABC):
 
     def operation(self, op: Op, operands: list[Typed]) -> Sequence[Typed]:
         match op:
+            case Compute(opcode=Opcode.COPY):
+                return operands
+            case Print() | Assert():
+                return []
             case Compute():
                 return [self.compute(op, operands)]
             case If():
@@ -199,8 +197,8 @@ class KernelEmitter(ABC):
 
     def address(self, array: Array, indices: Sequence[Typed]) -> Typed:
         w, offset, base = self.w, indices[0], self.pointers[array]
-        if array in self.strides:
-            offset = reduce(partial(w.binary, "add"), map(partial(w.binary, "mul"), indices, self.strides[array]))
+        if array.strides:
+            offset = reduce(partial(w.binary, "add"), map(partial(w.binary, "mul"), indices, self.read(array.strides)))
         else:
             for index, size in zip(indices[1:], self.read(array.shape[1:]), strict=True):
                 offset = w.binary("add", w.binary("mul", offset, size), index)
@@ -210,8 +208,8 @@ class KernelEmitter(ABC):
         w = self.w
         address = w.cast("ptrtoint", self.address(op.array, indices), "i64")
         aligned = w.binary("icmp eq", w.binary("and", address, op.count * op.array.element.bytes - 1), 0)
-        if op.array in self.strides:
-            return w.binary("and", aligned, w.binary("icmp eq", self.strides[op.array][-1], 1))
+        if op.array.strides:
+            return w.binary("and", aligned, w.binary("icmp eq", self.read(op.array.strides)[-1], 1))
         return aligned
 
     def _load(self, op: Load, indices: list[Typed]) -> list[Typed]:

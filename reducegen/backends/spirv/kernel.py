@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from reducegen.backends.guards import guard_edge_cases
 from reducegen.backends.spirv.memory import SUBGROUP, WORKGROUP, Memory
 from reducegen.backends.spirv.regions import RegionEmitter
 from reducegen.backends.spirv.scalars import native_operation
@@ -15,6 +14,7 @@ from reducegen.ir.ops import (
     TRUE,
     Aligned,
     Argument,
+    Assert,
     Atomic,
     Barrier,
     Compute,
@@ -31,6 +31,7 @@ from reducegen.ir.ops import (
     Opcode,
     Order,
     PredicatedStore,
+    Print,
     Region,
     Shuffle,
     ShuffleMode,
@@ -57,7 +58,7 @@ def to_assembly(kernels: Sequence[Kernel], target: Target, fast_math: bool, reco
     module = ModuleWriter()
     module.extensions += ["SPV_KHR_maximal_reconvergence"] * reconverge
     for kernel in kernels:
-        emitter = _KernelEmitter(module, guard_edge_cases(kernel), target, fast_math)
+        emitter = _KernelEmitter(module, kernel, target, fast_math)
         emitter.entry_point()
         module.modes += [f"OpExecutionMode {emitter.w.name} MaximallyReconvergesKHR"] * reconverge
     return module.text()
@@ -79,10 +80,11 @@ class _KernelEmitter(RegionEmitter):
 
     def entry_point(self) -> None:
         kernel, module, w = self.kernel, self.module, self.w
-        scalars = [item.value for item in (*kernel.parameters, *kernel.dimensions) if isinstance(item, Argument)]
+        scalars = [item.value for item in kernel.launch_parameters if isinstance(item, Argument)]
         self.values.update((value, self.memory.argument(at, value.type)) for at, value in enumerate(scalars))
         if kernel.threads % self.size:  # Mesa 22's lavapipe runs loops for the lanes that the last subgroup lacks
             self.enters_loops = w.binary("OpULessThan", self._rank(), module.u32(kernel.threads))
+        self.region(kernel.prologue)
         self.region(kernel.body)
         w.finish()
         interface = " ".join(self.memory.variables.values())
@@ -96,6 +98,10 @@ class _KernelEmitter(RegionEmitter):
     def operation(self, op: Op, operands: list[Id]) -> Sequence[Id]:
         w, u32 = self.w, self.module.u32
         match op:
+            case Compute(opcode=Opcode.COPY):
+                return operands
+            case Print() | Assert():
+                pass
             case Compute():
                 return [self._compute(op, operands)]
             case Coordinate():
@@ -150,7 +156,6 @@ class _KernelEmitter(RegionEmitter):
         return self.unfused.compute(op.opcode, source, result, operands)
 
     def _access(self, op: Load | Store | Aligned | Atomic | PredicatedStore, offset: Id, values: list[Id]) -> list[Id]:
-        w, u32 = self.w, self.module.u32
         match op:
             case Load(order=Order.PLAIN):
                 return self.memory.load(op.array, offset, len(op.results))
@@ -160,7 +165,7 @@ class _KernelEmitter(RegionEmitter):
                 self.memory.atomic_store(op, offset, values[0])
                 return []
             case Aligned():
-                return [w.binary("OpIEqual", w.binary("OpBitwiseAnd", offset, u32(op.count - 1)), u32(0))]
+                return [self.memory.is_aligned(op, offset)]
             case Atomic():
                 return [self.memory.update(op, offset, values)]
         self.memory.store(op.array, offset, values)

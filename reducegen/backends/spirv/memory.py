@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial, reduce
 
 from reducegen.backends.spirv.regions import RegionEmitter
 from reducegen.backends.spirv.scalars import native_operation
 from reducegen.backends.spirv.writer import Id
-from reducegen.ir.ops import Array, Atomic, Const, Fence, Kernel, Load, Opcode, Order, Scope, Store, walk
+from reducegen.ir.ops import Aligned, Array, Atomic, Const, Fence, Kernel, Load, Opcode, Order, Scope, Store, walk
 from reducegen.ir.types import BOOL, U8, U32, U64, Scalar
 
 DEVICE, WORKGROUP, SUBGROUP = 1, 2, 3  # scopes
@@ -42,9 +43,22 @@ class Memory:
     def offset(self, array: Array, indices: Sequence[Id]) -> Id:
         """32 bits are enough: the launch refuses a longer array."""
         w, offset = self.w, self.w.resize(indices[0], U32)
+        if array.strides:
+            pairs = zip(indices, self.code.read(array.strides), strict=True)
+            return reduce(
+                partial(w.binary, "OpIAdd"), (w.binary("OpIMul", w.resize(i, U32), w.resize(s, U32)) for i, s in pairs)
+            )
         for index, size in zip(indices[1:], self.code.read(array.shape[1:]), strict=True):
             offset = w.binary("OpIAdd", w.binary("OpIMul", offset, w.resize(size, U32)), w.resize(index, U32))
         return offset
+
+    def is_aligned(self, op: Aligned, offset: Id) -> Id:
+        w, u32 = self.w, self.module.u32
+        aligned = w.binary("OpIEqual", w.binary("OpBitwiseAnd", offset, u32(op.count - 1)), u32(0))
+        if not op.array.strides:
+            return aligned
+        step = w.resize(self.code.read(op.array.strides)[-1], U32)
+        return w.binary("OpLogicalAnd", aligned, w.binary("OpIEqual", step, u32(1)))
 
     def load(self, array: Array, offset: Id, count: int) -> list[Id]:
         w, stored = self.w, _stored(array)
