@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from reducegen.errors import CompileError, Span
-from reducegen.frontend.items import Item, Located, Type, describe
+from reducegen.frontend.items import Item, Located, Registers, Type, describe
+from reducegen.frontend.registers import each
 from reducegen.ir.builder import Builder
 from reducegen.ir.ops import Strategy
 from reducegen.ir.types import Scalar
@@ -24,7 +25,7 @@ class Host(Protocol):
 
     def operand_type(self, combiner: Located, value: Located) -> Type: ...
 
-    def library_function(self, file: str, name: str) -> Item: ...
+    def call_library(self, file: str, name: str, arguments: Sequence[Located], span: Span) -> Item: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +35,7 @@ class Call:
     span: Span
     positional: Sequence[Located]
     keywords: dict[str, Located]
+    generics: Sequence[Located] = ()
     strategy: Strategy | None = None
 
     @property
@@ -55,6 +57,26 @@ class Call:
             if name not in given:
                 raise CompileError(f"`{self.name}` lacks its argument `{name}`", self.span, hint=usage)
         return [given[name] for name in allowed if name in given]
+
+    def without(self, *names: str) -> Call:
+        """The call without some named arguments, which its handler reads by itself."""
+        return replace(self, keywords={name: value for name, value in self.keywords.items() if name not in names})
+
+
+Handler = Callable[[Call], Item]
+
+
+def on_each_element(handler: Handler, call: Call) -> Item:
+    """Runs the handler of a scalar function, once for each element if it is given register arrays."""
+    values, count = [*call.positional, *call.keywords.values()], len(call.positional)
+    if not any(isinstance(value.item, Registers) for value in values):
+        return handler(call)
+
+    def one(*given: Located) -> Item:
+        keywords = dict(zip(call.keywords, given[count:], strict=True))
+        return handler(Call(call.host, call.name, call.span, given[:count], keywords))
+
+    return each(values, call.span, one)
 
 
 def type_argument(value: Located) -> Scalar:

@@ -46,7 +46,9 @@ def type_of(value: Located) -> Type:
         case tuple():
             return tuple(type_of(Located(part, value.span)) for part in item)
         case Registers():
-            return RegistersType(item.elements[0].type, len(item.elements))
+            first = item.elements[0]
+            parts = [Located(part, value.span) for part in ([first] if isinstance(first, Operand) else item.elements)]
+            return RegistersType(common_scalar(parts, value.span), item.shape)
         case Literal() | Pending():
             return default_type(item)
     if isinstance(item, Operand):
@@ -64,15 +66,20 @@ def coerce(b: Builder, value: Located, type: Type) -> Item:
         return coerce_scalar(b, value, type)
     if isinstance(type, tuple) and isinstance(item, tuple) and len(item) == len(type):
         return tuple(coerce(b, Located(part, value.span), wanted) for part, wanted in zip(item, type, strict=True))
-    if isinstance(type, RegistersType) and isinstance(item, Registers) and len(item.elements) == type.length:
-        return Registers(tuple(coerce_scalar(b, Located(part, value.span), type.element) for part in item.elements))
+    if isinstance(type, RegistersType) and isinstance(item, Registers) and item.shape == type.shape:
+        if isinstance(first := item.elements[0], Operand) and first.type is type.element:
+            return item
+        elements = (coerce_scalar(b, Located(part, value.span), type.element) for part in item.elements)
+        return Registers(tuple(elements), type.shape)
     if isinstance(type, RegistersType) and isinstance(item, Operand | Untyped):
-        return Registers((coerce_scalar(b, value, type.element),) * type.length)
+        return Registers((coerce_scalar(b, value, type.element),) * type.length, type.shape)
     raise CompileError(f"expected {type}, found {describe(item)}", value.span)
 
 
 def coerce_scalar(b: Builder, value: Located, type: Scalar) -> Operand:
     item = value.item
+    if isinstance(item, Operand) and item.type is type:
+        return item
     if isinstance(item, Literal) and type is not BOOL:
         return _fit(item, type, value.span)
     if isinstance(item, Pending) and type is not BOOL:
@@ -136,6 +143,8 @@ def common_scalar(values: Sequence[Located], span: Span) -> Scalar:
     if not typed:
         defaults = [default_type(value.item) for value in values if isinstance(value.item, Untyped)]
         return max(defaults, key=lambda type: (type.is_float, type.precision))
+    if typed[0].type is typed[-1].type and len(typed) <= 2:
+        return typed[0].type
     # A constant adapts to a variable only where plain widening has no answer.
     for holds in (lambda operand, type: operand.type.widens_to(type), is_lossless):
         for candidate in sorted(typed, key=lambda operand: isinstance(operand, Const)):

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Literal
 
 from reducegen.errors import CompileError
-from reducegen.frontend.calls import Call
-from reducegen.frontend.coercion import coerce, coerce_scalar, constant_integer, integer, scalar, settle, type_of
-from reducegen.frontend.intrinsics import Handler
-from reducegen.frontend.items import Function, Item, Located, Type, assemble, describe, flatten, scalars_in
-from reducegen.ir.monoids import ARG_OPERATORS, OPERATORS, arg_monoid, builtin_monoid, carrier
+from reducegen.frontend.calls import Call, Handler
+from reducegen.frontend.coercion import coerce_scalar, constant_integer, integer, settle, type_of
+from reducegen.frontend.combiners import Combination, arg_combination, builtin_combination, user_combination
+from reducegen.frontend.items import Item, Located, Registers, assemble, flatten, leaves, with_leaves
+from reducegen.frontend.registers import common_shape, each
+from reducegen.ir.monoids import ARG_OPERATORS, OPERATORS
 from reducegen.ir.ops import (
     Barrier,
     Collective,
-    Const,
     Kind,
     Monoid,
     Opcode,
@@ -26,7 +27,6 @@ from reducegen.ir.ops import (
     Value,
     Vote,
 )
-from reducegen.ir.rewrite import is_arithmetic, without_dead_code
 from reducegen.ir.types import BOOL, I32, U32, U64, unsigned
 
 _KINDS = {
@@ -53,7 +53,7 @@ class _Request:
         self.log2_size = (
             self._log2_size(given.pop()) if len(given) > len(names) else call.host.target.log2_subgroup_size
         )
-        self.head = [coerce_scalar(call.builder, given.pop(1), BOOL)] if kind is Kind.SEGMENTED else []
+        self.head = [given.pop(1)] if kind is Kind.SEGMENTED else []
         self.arguments = given
 
     def _log2_size(self, value: Located) -> int:
@@ -69,11 +69,11 @@ class _Request:
             )
         return log2_size
 
-    def emit(self, monoid: Monoid, operands: Sequence[Operand]) -> list[Operand]:
+    def emit(self, monoid: Monoid, operands: Sequence[Operand], head: Sequence[Located]) -> list[Operand]:
         b = self.call.builder
         collective = Collective(
             results=tuple(map(Value, monoid.types)),
-            operands=(*map(b.convert, operands, monoid.types), *self.head),
+            operands=(*map(b.convert, operands, monoid.types), *(coerce_scalar(b, flag, BOOL) for flag in head)),
             call=self.call.name,
             scope=self.scope,
             kind=self.kind,
@@ -84,61 +84,53 @@ class _Request:
         )
         return [b.convert(result, operand.type) for result, operand in zip(b.emit(collective), operands, strict=True)]
 
+    def emit_each(self, combination: Combination) -> Item:
+        """A collective for each element of the register arrays."""
+        count = len(combination.parts)
+
+        def one(*values: Located) -> Item:
+            operands = combination.operands(self.call.builder, values[:count])
+            return assemble(combination.type, iter(self.emit(combination.monoid, operands, values[count:])))
+
+        values = [*combination.parts, *self.head]
+        if self.scope is Scope.GRID and math.prod(common_shape(values, self.call.span)) > 1:
+            raise self.too_many(values[0])
+        return each(values, self.call.span, one, pure=False)
+
+    def too_many(self, value: Located) -> CompileError:
+        hint = "for several, use `grid.reduce` with a combiner over a tuple or a register array"
+        return CompileError(f"`{self.call.name}` takes one scalar", value.span, hint=hint)
+
 
 def _builtin(scope: Scope, kind: Kind, operator: str, call: Call) -> Item:
-    """Each scalar of a tuple or a register array gets a collective of its own."""
     request = _Request(call, scope, kind, "value")
     (value,) = request.arguments
-    if scope is Scope.GRID and len(scalars_in(type_of(value))) > 1:
-        hint = "for several, use `grid.reduce` with a combiner over a tuple"
-        raise CompileError(f"`{call.name}` takes one scalar", value.span, hint=hint)
-    results = []
-    for operand in flatten(settle(call.builder, value)):
-        if operand.type.is_float and operator in ("and", "or", "xor"):
-            raise CompileError(f"`{call.name}` does not take {operand.type}", value.span, hint="`bitcast` it first")
-        if operand.type is BOOL and operator in ("add", "mul"):
-            hint = f"to count, write `{call.name}(i32(flag))`; for logic, use the `or` and `and` operators"
-            raise CompileError(f"`{call.name}` does not take bool", value.span, hint=hint)
-        results += request.emit(builtin_monoid(operator, operand.type, call.span), [operand])
-    return assemble(type_of(value), iter(results))
+    if scope is Scope.GRID and len(leaves(value.item)) > 1:
+        raise request.too_many(value)
+    parts = [builtin_combination(call, operator, Located(part, value.span)) for part in leaves(value.item)]
+    return with_leaves(value.item, map(request.emit_each, parts))
 
 
 def _arg(scope: Scope, kind: Kind, operator: str, call: Call) -> Item:
     request = _Request(call, scope, kind, "value", "index")
-    value, index = scalar(call.builder, request.arguments[0]), integer(call.builder, request.arguments[1], "the index")
-    monoid = arg_monoid(operator, U32 if value.type is BOOL else carrier(value.type), carrier(index.type), call.span)
-    return tuple(request.emit(monoid, [value, index]))
+    return request.emit_each(arg_combination(call, operator, *request.arguments))
 
 
 def _user(scope: Scope, kind: Kind, call: Call) -> Item:
     request = _Request(call, scope, kind, "value", "combine", "identity")
-    value, combiner, identity = request.arguments
-    type = call.host.operand_type(combiner, value)
-    operands = flatten(coerce(call.builder, value, type))
-    return assemble(type, iter(request.emit(_user_monoid(call, type, combiner, identity), operands)))
-
-
-def _user_monoid(call: Call, type: Type, combiner: Located, identity: Located) -> Monoid:
-    b = call.builder
-    parts = flatten(coerce(b, identity, type))
-    constants = tuple(part for part in parts if isinstance(part, Const))
-    if len(constants) < len(parts):
-        raise CompileError("the identity must be known at compile time", identity.span)
-    parameters = [Value(scalar) for scalar in scalars_in(type) * 2]
-    remaining = iter(parameters)
-    pair = [Located(assemble(type, remaining), combiner.span) for _ in range(2)]
-    with b.inside(b.arm()):
-        combined = Located(call.host.apply(combiner, pair, combiner.span), combiner.span)
-        combine = without_dead_code(b.region(flatten(coerce(b, combined, type)), parameters))
-    if not is_arithmetic(combine, loops=True):
-        hint = "it cannot use memory, thread ids, collectives or `print`"
-        raise CompileError("a combiner must compute from its two arguments alone", combiner.span, hint=hint)
-    name = combiner.item.definition.name if isinstance(combiner.item, Function) else describe(combiner.item).strip("`")
-    return Monoid(name, combine, constants, builtin=False)
+    return request.emit_each(user_combination(call, *request.arguments))
 
 
 def _shuffle(mode: ShuffleMode, parameter: str, call: Call) -> Item:
     value, source = call.arguments("value", parameter)
+    if not isinstance(source.item, Registers):
+        return _shuffle_all(mode, parameter, call, value, source)
+    one = partial(_shuffle_all, mode, parameter, call)
+    moved = (each([Located(part, value.span), source], call.span, one, pure=False) for part in leaves(value.item))
+    return with_leaves(value.item, moved)
+
+
+def _shuffle_all(mode: ShuffleMode, parameter: str, call: Call, value: Located, source: Located) -> Item:
     b, size = call.builder, call.host.target.subgroup_size
     operands, distance = flatten(settle(b, value)), integer(b, source, f"the {parameter}")
     if mode in (ShuffleMode.DOWN, ShuffleMode.UP) and distance.type.bits > 32:
@@ -150,9 +142,13 @@ def _shuffle(mode: ShuffleMode, parameter: str, call: Call) -> Item:
 
 
 def _vote(kind: Literal["ballot", "any", "all"], call: Call) -> Item:
-    flag = coerce_scalar(call.builder, call.arguments("condition")[0], BOOL)
     type = BOOL if kind != "ballot" else U64 if call.host.target.subgroup_size > 32 else U32
-    return call.builder.emit(Vote(results=(Value(type),), operands=(flag,), kind=kind, span=call.span))[0]
+
+    def one(condition: Located) -> Item:
+        flag = coerce_scalar(call.builder, condition, BOOL)
+        return call.builder.emit(Vote(results=(Value(type),), operands=(flag,), kind=kind, span=call.span))[0]
+
+    return each(call.arguments("condition"), call.span, one)
 
 
 def _barrier(call: Call) -> Item:

@@ -6,9 +6,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from reducegen.errors import CompileError, Span
-from reducegen.frontend import memory, operators
+from reducegen.frontend import memory, operators, vectors
 from reducegen.frontend.budget import Budget
-from reducegen.frontend.calls import Call, type_argument
+from reducegen.frontend.calls import Call, on_each_element, type_argument
 from reducegen.frontend.coercion import coerce, coerce_scalar, common_scalar, common_type, constant_integer, lift
 from reducegen.frontend.collectives import COLLECTIVES, REDUCTIONS_AND_SCANS
 from reducegen.frontend.intrinsics import INTRINSICS, conversion
@@ -22,6 +22,7 @@ from reducegen.frontend.items import (
     Registers,
     RegistersType,
     Scope,
+    Shape,
     Type,
     Untyped,
     assemble,
@@ -31,6 +32,9 @@ from reducegen.frontend.items import (
 )
 from reducegen.frontend.names import AXES, GLOBALS, MEMBERS
 from reducegen.frontend.printing import emit_print
+from reducegen.frontend.registers import checked_shape, select, shape_of, spread, stack
+from reducegen.frontend.shaping import SHAPING, TAKE_A_SHAPE
+from reducegen.frontend.thread_reductions import THREAD_REDUCTIONS
 from reducegen.grammar import tree
 from reducegen.ir.builder import Builder
 from reducegen.ir.ops import FALSE, TRUE, Array, Const, Operand, Strategy
@@ -38,7 +42,10 @@ from reducegen.ir.types import BOOL, I32, I64, Scalar
 from reducegen.targets import Target
 
 _STEPS_OF_A_SUGGESTION = 200
-_ARRAY_MEMBERS = "it has `.load<N>(i)` and `.store(i, values)`; its sizes are the names in its type, as in `f32[n]`"
+_ARRAY_MEMBERS = "it has `.load`, `.store` and `.scatter`; its sizes are the names in its type, as in `f32[n]`"
+_NO_SLICES = "from memory, read `x.load<8>(start)`, or `x[start + arange<8>()]`"
+_METHODS = {"load": vectors.load, "store": vectors.store, "scatter": memory.scatter}
+_HANDLERS = COLLECTIVES | THREAD_REDUCTIONS | SHAPING
 _USAGES = {"range": "`range` belongs in a `for` loop", "print": 'it takes labels and values: `print("sum", total)`'}
 
 
@@ -51,13 +58,13 @@ class Expressions(ABC):
         self.block: tuple[int, int, int] | None = None  # known once the launch clauses are read
 
     @abstractmethod
-    def inline(self, function: Function, call: Call, generics: Sequence[Located]) -> Item: ...
+    def call_function(self, function: Function, call: Call) -> Item: ...
 
     @abstractmethod
     def operand_type(self, combiner: Located, value: Located) -> Type: ...
 
     @abstractmethod
-    def library_function(self, file: str, name: str) -> Item: ...
+    def call_library(self, file: str, name: str, arguments: Sequence[Located], span: Span) -> Item: ...
 
     def value(self, node: tree.Expression) -> Located:
         budget = self.budget
@@ -73,7 +80,11 @@ class Expressions(ABC):
 
     def condition(self, node: tree.Expression) -> Operand:
         self.budget.steps += len(self.builder.variables) // 32  # a branch copies and merges them all
-        return coerce_scalar(self.builder, self.value(node), BOOL)
+        value = self.value(node)
+        if isinstance(value.item, Registers):
+            hint = "on register arrays, use `where(mask, a, b)`, `&` and `|`; `thread.reduce_or(mask)` gives one bool"
+            raise CompileError(f"expected bool, found {describe(value.item)}", value.span, hint=hint)
+        return coerce_scalar(self.builder, value, BOOL)
 
     def type(self, node: tree.Expression) -> Type:
         if isinstance(node, tree.Tuple):
@@ -81,10 +92,10 @@ class Expressions(ABC):
             self.budget.steps += count_parts(parts, node.span) // 4
             return parts
         if isinstance(node, tree.Index):
-            if len(node.indices) != 1:
-                raise CompileError("a register array has one dimension", node.span)
-            length = memory.register_count(self.builder, self.value(node.indices[0]))
-            return RegistersType(type_argument(self.value(node.base)), length)
+            sizes = [
+                constant_integer(self.builder, self.value(n), "the length of a register array") for n in node.indices
+            ]
+            return RegistersType(type_argument(self.value(node.base)), checked_shape(sizes, node.span))
         return type_argument(self.value(node))
 
     def lookup(self, name: tree.Name, member: str | None = None) -> Item | Mutable:
@@ -114,18 +125,34 @@ class Expressions(ABC):
             return named
         return self.value(node.base).item
 
-    def element(self, array: Array, node: tree.Index) -> memory.Element:
-        place = memory.element(self.builder, array, [self.value(index) for index in node.indices], node.span)
-        self.builder.span = node.span
-        return place
+    def address(self, array: Array, node: tree.Index) -> memory.Address:
+        return memory.address(self.builder, array, [self.value(index) for index in node.indices], node.span)
 
-    def register_position(self, node: tree.Index, length: int) -> int:
-        if len(node.indices) != 1:
-            raise CompileError("a register array takes one index", node.span)
-        position = constant_integer(self.builder, self.value(node.indices[0]), "the index of a register array")
-        if not 0 <= position < length:
-            raise CompileError(f"index {position} is out of bounds for {length} registers", node.span)
-        return position
+    def mutable_part(self, whole: Mutable, node: tree.Index) -> Mutable:
+        assert isinstance(whole.type, RegistersType)
+        variables, shape = select(whole.variables, whole.type.shape, self._subscripts(node, whole.type.shape))
+        return Mutable(RegistersType(whole.type.element, shape) if shape else whole.type.element, tuple(variables))
+
+    def _subscripts(self, node: tree.Index, shape: Shape) -> list[int | range]:
+        if len(node.indices) > len(shape):
+            wanted = "one index" if len(shape) == 1 else f"at most {len(shape)} indices"
+            raise CompileError(f"this register array takes {wanted}", node.span)
+        return [self._subscript(index, size, node.span) for index, size in zip(node.indices, shape, strict=False)]
+
+    def _subscript(self, node: tree.Expression, size: int, span: Span) -> int | range:
+        def number(bound: tree.Expression) -> int:
+            return constant_integer(self.builder, self.value(bound), "the index of a register array")
+
+        if not isinstance(node, tree.Slice):
+            if not 0 <= (position := number(node)) < size:
+                raise CompileError(f"index {position} is out of bounds for {size} registers", span)
+            return position
+        start, stop, step = (number(bound) if bound else None for bound in node.bounds)
+        if step == 0:
+            raise CompileError("the step of a slice must not be zero", node.span)
+        if not (chosen := range(size)[start:stop:step]):
+            raise CompileError(f"this slice takes none of {size} registers", node.span)
+        return chosen
 
     def tuple_position(self, node: tree.Member, length: int) -> int:
         if not node.name.isdigit() or int(node.name) >= length:
@@ -144,20 +171,15 @@ class Expressions(ABC):
             case tree.Tuple():
                 return tuple(self.value(item).item for item in node.items)
             case tree.Listing():
-                memory.register_count(b, Located(Literal(len(node.items)), node.span))
-                values = [self.value(item) for item in node.items]
-                type = common_scalar(values, node.span)
-                return Registers(tuple(coerce_scalar(b, value, type) for value in values))
+                return self._listing(node)
+            case tree.Slice():
+                raise CompileError("only a register array can be sliced", node.span, hint=_NO_SLICES)
             case tree.Operation(operator="&&" | "||", operands=(left, right)):
                 arms = (lambda: [self.condition(right)], lambda: [FALSE if node.operator == "&&" else TRUE])
                 first, second = arms if node.operator == "&&" else reversed(arms)
                 return b.branch(self.condition(left), first, second)[0]
             case tree.Operation():
-                values = [self.value(operand) for operand in node.operands]
-                b.span = node.span
-                if len(values) == 1:
-                    return operators.unary(b, node.operator, values[0], node.span)
-                return operators.binary(b, node.operator, values[0], values[1], node.span)
+                return operators.operate(b, node.operator, [self.value(part) for part in node.operands], node.span)
             case tree.Conditional():
                 return self._conditional(node)
             case tree.Member():
@@ -167,6 +189,18 @@ class Expressions(ABC):
             case tree.Text():
                 raise CompileError("only `print` takes quoted text", node.span)
         return self._call(node)
+
+    def _listing(self, node: tree.Listing) -> Item:
+        checked_shape([len(node.items)], node.span)
+        rows = [self.value(item) for item in node.items]
+        inner = shape_of(rows[0].item)
+        for row in rows:
+            if shape_of(row.item) != inner:
+                raise CompileError(f"expected {describe(rows[0].item)}, found {describe(row.item)}", row.span)
+        shape = checked_shape((len(rows), *inner), node.span)
+        values = [Located(item, row.span) for row in rows for item in spread(row, inner)]
+        type = common_scalar(values, node.span)
+        return Registers(tuple(coerce_scalar(self.builder, value, type) for value in values), shape)
 
     def _conditional(self, node: tree.Conditional) -> Item:
         b, condition = self.builder, self.condition(node.condition)
@@ -187,13 +221,13 @@ class Expressions(ABC):
     def _index(self, node: tree.Index) -> Item:
         base = self.indexed(node)
         if isinstance(base, Mutable):
-            return self.builder.variables[base.variables[self.register_position(node, len(base.variables))]]
+            return self.read(self.mutable_part(base, node))
         if isinstance(base, Registers):
-            return base.elements[self.register_position(node, len(base.elements))]
+            return stack(*select(base.elements, base.shape, self._subscripts(node, base.shape)), node.span)
         if not isinstance(base, Array):
             hint = "the parts of a tuple are `.0`, `.1` and so on" if isinstance(base, tuple) else None
             raise CompileError(f"cannot index {describe(base)}", node.span, hint=hint)
-        return self.builder.load(base, self.element(base, node).indices)[0]
+        return memory.gather(self.builder, self.address(base, node), node.span)
 
     def _member(self, node: tree.Member) -> Item:
         if isinstance(node.base, tree.Name):
@@ -201,7 +235,7 @@ class Expressions(ABC):
         base = self.value(node.base).item
         if isinstance(base, tuple):
             return base[self.tuple_position(node, len(base))]
-        if isinstance(base, Array) and node.name in ("load", "store"):
+        if isinstance(base, Array) and node.name in _METHODS:
             return Builtin(node.name, base)
         if not isinstance(base, Builtin):
             hint = _ARRAY_MEMBERS if isinstance(base, Array) else None
@@ -211,7 +245,7 @@ class Expressions(ABC):
             raise self._unknown(name, node.span)
         if name == "subgroup.size":
             return Const.of(I32, self.target.subgroup_size)
-        if name in COLLECTIVES:
+        if name in _HANDLERS:
             return Builtin(name)
         if self.block is None:
             raise CompileError(f"`{name}` has no value outside the body of a kernel", node.span)
@@ -253,34 +287,34 @@ class Expressions(ABC):
             else:
                 keywords[keyword.text] = self.value(argument)
         generics = [self.value(generic) for generic in node.generics]
-        call = Call(self, name, node.span, positional, keywords, strategy)
+        call = Call(self, name, node.span, positional, keywords, generics, strategy)
         self.builder.span = node.span
-        return memory.atomic(call, target) if target else self._dispatch(callee, call, generics)
+        return memory.atomic(call, target) if target else self._dispatch(callee, call)
 
-    def _atomic_target(self, node: tree.Call) -> memory.Element:
+    def _atomic_target(self, node: tree.Call) -> memory.Address:
         first = node.arguments[0] if node.arguments else None
         if isinstance(first, tree.Index) and isinstance(array := self.value(first.base).item, Array):
-            return self.element(array, first)
+            return self.address(array, first)
         raise CompileError("an atomic updates an element of an array", node.span, hint="as in `atomic_add(x[i], 1)`")
 
     def apply(self, callee: Located, arguments: Sequence[Located], span: Span) -> Item:
         name = callee.item.name if isinstance(callee.item, Builtin | Scalar) else ""
-        return self._dispatch(callee, Call(self, name, span, arguments, {}), [])
+        return self._dispatch(callee, Call(self, name, span, arguments, {}))
 
-    def _dispatch(self, callee: Located, call: Call, generics: Sequence[Located]) -> Item:
+    def _dispatch(self, callee: Located, call: Call) -> Item:
         match item := callee.item:
             case Function():
-                return self.inline(item, call, generics)
-            case Builtin(name="load", receiver=Array() as array):
-                return memory.load_run(call, array, generics)
-            case _ if generics:
-                raise CompileError(f"{describe(item)} takes nothing in `<...>`", generics[0].span)
-            case Builtin(name="store", receiver=Array() as array):
-                return memory.store_run(call, array)
-            case Scalar():
-                return conversion(call, item)
-            case Builtin() if handler := INTRINSICS.get(item.name) or COLLECTIVES.get(item.name):
-                return handler(call)
+                return self.call_function(item, call)
+            case _ if call.generics and call.name not in ("load", *TAKE_A_SHAPE):
+                raise CompileError(f"{describe(item)} takes nothing in `<...>`", call.generics[0].span)
+            case Builtin(receiver=Array() as array):
+                return _METHODS[call.name](call, array)
+            case Scalar() as type:
+                return on_each_element(lambda one: conversion(one, type), call)
+            case Builtin() if item.name in INTRINSICS:
+                return on_each_element(INTRINSICS[item.name], call)
+            case Builtin() if item.name in _HANDLERS:
+                return _HANDLERS[item.name](call)
         raise CompileError(f"cannot call {describe(item)}", callee.span, hint=_USAGES.get(call.name))
 
 

@@ -7,16 +7,14 @@ from collections.abc import Callable
 from functools import partial
 
 from reducegen.errors import CompileError
-from reducegen.frontend.calls import Call, type_argument
+from reducegen.frontend.calls import Call, Handler, type_argument
 from reducegen.frontend.coercion import coerce_scalar, lift, lift_pairwise, scalar
-from reducegen.frontend.items import Item, Literal, Located, Pending, Registers, describe
+from reducegen.frontend.items import Item, Literal, Located, Pending
 from reducegen.frontend.operators import require_kind
 from reducegen.ir.builder import Builder
 from reducegen.ir.fold import convert
 from reducegen.ir.ops import Const, Opcode, Operand
 from reducegen.ir.types import BOOL, F32, F64, I32, Scalar, unsigned
-
-Handler = Callable[[Call], Item]
 
 _FLOATS = ("float",)
 _INTEGERS = ("signed", "unsigned")
@@ -33,11 +31,9 @@ _MATH_FILES = {
 
 
 def conversion(call: Call, type: Scalar) -> Item:
-    """`f32(x)`. A register array is converted element by element."""
+    """`f32(x)`."""
     (value,) = call.arguments("value")
     b, item = call.builder, value.item
-    if isinstance(item, Registers):
-        return Registers(tuple(b.convert(element, type) for element in item.elements))
     if isinstance(item, Literal):
         if type.is_float or (type.is_integer and isinstance(item.number, int)):
             return Const.of(type, item.number)
@@ -76,13 +72,6 @@ def _saturate(call: Call) -> Item:
 
 def _of_type(answer: Callable[[Scalar], Const], call: Call) -> Item:
     return answer(type_argument(call.arguments("type")[0]))
-
-
-def _length(call: Call) -> Item:
-    (value,) = call.arguments("registers")
-    if not isinstance(value.item, Registers):
-        raise CompileError(f"`len` takes a register array, not {describe(value.item)}", value.span)
-    return Const.of(I32, len(value.item.elements))
 
 
 def _elementwise(parameters: str, kinds: tuple[str, ...], apply: Opcode | Callable[..., Operand]) -> Handler:
@@ -140,8 +129,8 @@ def _in_f32(apply: Callable[..., Operand]) -> Callable[..., Operand]:
 
 def _library(file: str, parameters: str, call: Call) -> Item:
     def apply(b: Builder, *operands: Operand) -> Operand:
-        function = call.host.library_function(file, f"{call.name}_{operands[0].type}")
-        result = call.host.apply(Located(function, call.span), [Located(x, call.span) for x in operands], call.span)
+        arguments = [Located(operand, call.span) for operand in operands]
+        result = call.host.call_library(file, f"{call.name}_{operands[0].type}", arguments, call.span)
         assert isinstance(result, Operand)
         return result
 
@@ -171,7 +160,6 @@ _APPROXIMATIONS: dict[str, Opcode | Callable[..., Operand]] = {
 INTRINSICS: dict[str, Handler] = {
     "bitcast": _bitcast,
     "saturate": _saturate,
-    "len": _length,
     "lowest": partial(_of_type, lambda type: Const.of(type, type.lowest)),
     "highest": partial(_of_type, lambda type: Const.of(type, type.highest)),
     "size_of": partial(_of_type, lambda type: Const.of(I32, type.bytes)),

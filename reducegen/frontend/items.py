@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import cast
 
 from reducegen import limits
 from reducegen.errors import CompileError, LimitError, Span
@@ -29,20 +31,30 @@ class Pending:
     default: Scalar
 
 
+Shape = tuple[int, ...]
+Untyped = Literal | Pending
+Element = Operand | Untyped  # any scalar
+
+
 @dataclass(frozen=True, slots=True)
 class Registers:
-    """A fixed-size array that lives in a thread's registers."""
+    """A fixed-size array that lives in a thread's registers, in row-major order. It has at least one axis."""
 
-    elements: tuple[Operand, ...]
+    elements: tuple[Element, ...]
+    shape: Shape
 
 
 @dataclass(frozen=True, slots=True)
 class RegistersType:
     element: Scalar
-    length: int
+    shape: Shape
+
+    @property
+    def length(self) -> int:
+        return math.prod(self.shape)
 
     def __repr__(self) -> str:
-        return f"{self.element}[{self.length}]"
+        return f"{self.element}{list(self.shape)}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,9 +71,8 @@ class Builtin:
     receiver: Array | None = None
 
 
-Untyped = Literal | Pending
 Type = Scalar | RegistersType | tuple["Type", ...]
-Item = Operand | Untyped | Registers | Array | Scalar | Function | Builtin | tuple["Item", ...]
+Item = Element | Registers | Array | Scalar | Function | Builtin | tuple["Item", ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,7 +146,7 @@ def flatten(item: Item) -> list[Operand]:
     if isinstance(item, tuple):
         return [operand for part in item for operand in flatten(part)]
     if isinstance(item, Registers):
-        return list(item.elements)
+        return cast(list[Operand], list(item.elements))
     assert isinstance(item, Operand)
     return [item]
 
@@ -144,7 +155,19 @@ def assemble(type: Type, operands: Iterator[Operand]) -> Item:
     """The inverse of `flatten`."""
     if isinstance(type, tuple):
         return tuple(assemble(part, operands) for part in type)
-    return next(operands) if isinstance(type, Scalar) else Registers(tuple(next(operands) for _ in range(type.length)))
+    if isinstance(type, Scalar):
+        return next(operands)
+    return Registers(tuple(next(operands) for _ in range(type.length)), type.shape)
+
+
+def leaves(item: Item) -> list[Item]:
+    """What a tuple holds, at any depth. Anything else is its own leaf."""
+    return [leaf for part in item for leaf in leaves(part)] if isinstance(item, tuple) else [item]
+
+
+def with_leaves(item: Item, new: Iterator[Item]) -> Item:
+    """The inverse of `leaves`."""
+    return tuple(with_leaves(part, new) for part in item) if isinstance(item, tuple) else next(new)
 
 
 def describe(item: Item) -> str:
@@ -157,7 +180,8 @@ def describe(item: Item) -> str:
         case Pending():
             return "a number"
         case Registers():
-            return f"{item.elements[0].type}[{len(item.elements)}]"
+            first = item.elements[0]
+            return f"{first.type if isinstance(first, Operand) else 'number'}{list(item.shape)}"
         case Array():
             return f"the array `{item.name}`"
         case Scalar():

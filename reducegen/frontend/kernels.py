@@ -32,12 +32,12 @@ class Translator(Functions):
         self.library = library
         self.frame = self.new_frame()
         self.shared, self.callers, self.unrolled = [], [], set()
-        self.errors = ErrorList()
+        self.errors, self.templates = ErrorList(), {}
 
-    def library_function(self, file: str, name: str) -> Item:
+    def call_library(self, file: str, name: str, arguments: Sequence[Located], span: Span) -> Item:
         function = self.library(file).names[name]
         assert isinstance(function, Function)
-        return function
+        return self.copy_or_inline(function, arguments, (), span)
 
     def kernel(self, definition: tree.Kernel, bindings: Mapping[str, Binding]) -> Kernel:
         b = self.builder

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from reducegen import limits
 from reducegen.errors import CompileError, Span
 from reducegen.frontend.coercion import coerce_scalar, common_scalar, integer, lift
 from reducegen.frontend.items import Item, Literal, Located
+from reducegen.frontend.registers import each
 from reducegen.ir.builder import Builder
 from reducegen.ir.fold import exact
 from reducegen.ir.ops import COMPARISONS, Const, Opcode, Operand
@@ -41,7 +44,14 @@ def require_kind(type: Scalar, kinds: tuple[str, ...], what: str, span: Span) ->
         raise CompileError(f"`{what}` does not take {type}", span, hint=hint)
 
 
-def unary(b: Builder, symbol: str, value: Located, span: Span) -> Item:
+def operate(b: Builder, symbol: str, values: Sequence[Located], span: Span) -> Item:
+    b.span = span
+    if len(values) == 1:
+        return each(values, span, lambda value: _unary(b, symbol, value, span))
+    return each(values, span, lambda left, right: _binary(b, symbol, left, right, span))
+
+
+def _unary(b: Builder, symbol: str, value: Located, span: Span) -> Item:
     if symbol == "!":
         return b.not_(coerce_scalar(b, value, BOOL))
     if symbol != "~" and isinstance(value.item, Literal):
@@ -54,7 +64,7 @@ def unary(b: Builder, symbol: str, value: Located, span: Span) -> Item:
     return lift(b, [value], span, apply)
 
 
-def binary(b: Builder, symbol: str, left: Located, right: Located, span: Span) -> Item:
+def _binary(b: Builder, symbol: str, left: Located, right: Located, span: Span) -> Item:
     opcode, kinds = _BINARY[symbol]
     if symbol in (">", ">="):
         left, right = right, left

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from reducegen.errors import Span
 from reducegen.frontend.coercion import settle
 from reducegen.frontend.items import Item, Located, Registers
+from reducegen.frontend.registers import select
 from reducegen.ir.builder import Builder
 from reducegen.ir.ops import Operand, Print
 
@@ -30,7 +31,9 @@ def _joined(items: Sequence[str | Item], separator: str) -> Iterator[str | Opera
         if isinstance(item, tuple):
             yield from ("(", *_joined(item, ", "), ")")
         elif isinstance(item, Registers):
-            yield from ("[", *_joined(item.elements, ", "), "]")
+            rows = [select(item.elements, item.shape, [row]) for row in range(item.shape[0])]
+            parts = [Registers(tuple(elements), shape) if shape else elements[0] for elements, shape in rows]
+            yield from ("[", *_joined(parts, ", "), "]")
         else:
             assert isinstance(item, str | Operand)
             yield item

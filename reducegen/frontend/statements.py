@@ -16,7 +16,7 @@ from reducegen import limits
 from reducegen.errors import CompileError, ErrorList, LimitError, Span
 from reducegen.frontend import memory, operators
 from reducegen.frontend.calls import type_argument
-from reducegen.frontend.coercion import NotConstant, coerce, coerce_scalar, constant_integer, settle, type_of
+from reducegen.frontend.coercion import NotConstant, coerce, constant_integer, settle, type_of
 from reducegen.frontend.expressions import Expressions
 from reducegen.frontend.items import (
     Broken,
@@ -32,6 +32,7 @@ from reducegen.frontend.items import (
     flatten,
     scalars_in,
 )
+from reducegen.frontend.registers import spread, stack
 from reducegen.grammar import tree
 from reducegen.ir.builder import Variable
 from reducegen.ir.ops import FALSE, TRUE, Array, Const, Operand, Value
@@ -219,7 +220,8 @@ class Statements(Expressions):
         """A name keeps a plain literal untyped, but anything else is worked out once, here."""
         if isinstance(value.item, tuple):
             return tuple(self._without_pending(Located(part, value.span)) for part in value.item)
-        return settle(self.builder, value) if isinstance(value.item, Pending) else value.item
+        is_pending = any(isinstance(leaf, Pending) for leaf in _leaves(value.item))
+        return settle(self.builder, value) if is_pending else value.item
 
     def _shared_array(self, node: tree.Declare) -> Array:
         assert isinstance(node.pattern, tree.Name)
@@ -249,26 +251,23 @@ class Statements(Expressions):
             return
         b, place, value = self.builder, self._place(node.target), self.value(node.value)
         if node.operator:
-            b.span = node.target.span
-            old = self.read(place) if isinstance(place, Mutable) else b.load(place.array, place.indices)[0]
-            b.span = node.span
-            value = Located(
-                operators.binary(b, node.operator, Located(old, node.target.span), value, node.span), node.span
-            )
+            old = self.read(place) if isinstance(place, Mutable) else memory.gather(b, place, node.target.span)
+            operands = [Located(old, node.target.span), value]
+            value = Located(operators.operate(b, node.operator, operands, node.span), node.span)
         self._write(place, value, node.target.span)
 
-    def _write(self, place: Mutable | memory.Element, value: Located, span: Span) -> None:
+    def _write(self, place: Mutable | memory.Address, value: Located, span: Span) -> None:
         b = self.builder
         b.span = span
         if isinstance(place, Mutable):
+            if isinstance(place.type, RegistersType) and isinstance(value.item, Registers):
+                value = Located(stack(spread(value, place.type.shape), place.type.shape, span), value.span)
             operands = [b.opaque(operand) for operand in flatten(coerce(b, value, place.type))]
             b.variables.update(zip(place.variables, operands, strict=True))
         else:
-            operand = coerce_scalar(b, value, place.array.element)
-            b.span = span
-            b.store(place.array, place.indices, [operand])
+            memory.assign(b, place, value, span)
 
-    def _place(self, node: tree.Expression) -> Mutable | memory.Element:
+    def _place(self, node: tree.Expression) -> Mutable | memory.Address:
         if isinstance(node, tree.Name):
             if isinstance(binding := self.lookup(node), Mutable):
                 return binding
@@ -280,10 +279,10 @@ class Statements(Expressions):
             raise CompileError(f"cannot assign to `{node.text}`", node.span, hint=hint)
         if isinstance(node, tree.Index) and isinstance(array := self.indexed(node), Array):
             memory.require_writable(array, node.span)
-            return self.element(array, node)
+            return self.address(array, node)
         if isinstance(node, tree.Index | tree.Member) and isinstance(whole := self._place(node.base), Mutable):
             if isinstance(node, tree.Index) and isinstance(whole.type, RegistersType):
-                return Mutable(whole.type.element, (whole.variables[self.register_position(node, whole.type.length)],))
+                return self.mutable_part(whole, node)
             if isinstance(node, tree.Member) and isinstance(whole.type, tuple):
                 position = self.tuple_position(node, len(whole.type))
                 start, end = (len(scalars_in(whole.type[:stop])) for stop in (position, position + 1))

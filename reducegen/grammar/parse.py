@@ -185,6 +185,9 @@ class _TreeBuilder(Transformer_NonRecursive[Token, Any]):
     def index(self, meta: Meta, children: list[Any]) -> tree.Index:
         return tree.Index(self._span(meta), children[0], tuple(children[1:]))
 
+    def slice(self, meta: Meta, children: list[Any]) -> tree.Slice:
+        return tree.Slice(self._span(meta), tuple(children))
+
     def keyword(self, meta: Meta, children: list[Any]) -> tuple[tree.Name, tree.Expression]:
         return self._name(children[0]), children[1]
 

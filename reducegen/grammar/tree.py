@@ -74,6 +74,13 @@ class Index(Node):
 
 
 @dataclass(frozen=True, slots=True, eq=False)
+class Slice(Node):
+    """`start:stop:step`, between the brackets of an `Index`."""
+
+    bounds: tuple[Expression | None, ...]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
 class Call(Node):
     callee: Expression
     generics: tuple[Expression, ...]
@@ -81,7 +88,7 @@ class Call(Node):
     keywords: tuple[tuple[Name, Expression], ...]
 
 
-Expression = Name | Number | Text | Operation | Conditional | Tuple | Listing | Member | Index | Call
+Expression = Name | Number | Text | Operation | Conditional | Tuple | Listing | Member | Index | Slice | Call
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -1,0 +1,95 @@
+"""From the arguments of a reduction or a scan to its monoid, and to the values that the monoid combines."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from reducegen.errors import CompileError
+from reducegen.frontend.calls import Call
+from reducegen.frontend.coercion import coerce, common_scalar, type_of
+from reducegen.frontend.items import (
+    Function,
+    Located,
+    RegistersType,
+    Type,
+    assemble,
+    describe,
+    flatten,
+    scalars_in,
+)
+from reducegen.ir.builder import Builder
+from reducegen.ir.monoids import arg_monoid, builtin_monoid, carrier
+from reducegen.ir.ops import Const, Monoid, Operand, Value
+from reducegen.ir.rewrite import is_arithmetic, without_dead_code
+from reducegen.ir.types import BOOL, U32, Scalar
+
+
+@dataclass(frozen=True, slots=True)
+class Combination:
+    monoid: Monoid
+    type: Type  # of one value that is combined, before the monoid widens it
+    parts: Sequence[Located]  # for each scalar of that type: a scalar, or a register array of them
+
+    def operands(self, b: Builder, elements: Sequence[Located]) -> list[Operand]:
+        """One element of each part, typed."""
+        pairs = zip(elements, scalars_in(self.type), strict=True)
+        return [operand for element, type in pairs for operand in flatten(coerce(b, element, type))]
+
+
+def _element_type(value: Located) -> Scalar:
+    type = type_of(value)
+    return type.element if isinstance(type, RegistersType) else common_scalar([value], value.span)
+
+
+def builtin_combination(call: Call, operator: str, value: Located) -> Combination:
+    type = _element_type(value)
+    if type.is_float and operator in ("and", "or", "xor"):
+        raise CompileError(f"`{call.name}` does not take {type}", value.span, hint="`bitcast` it first")
+    if type is BOOL and operator in ("add", "mul"):
+        hint = f"to count, write `{call.name}(i32(flag))`; for logic, use the `or` and `and` operators"
+        raise CompileError(f"`{call.name}` does not take bool", value.span, hint=hint)
+    return Combination(builtin_monoid(operator, type, call.span), type, [value])
+
+
+def arg_combination(call: Call, operator: str, value: Located, index: Located) -> Combination:
+    type, index_type = _element_type(value), _element_type(index)
+    if not index_type.is_integer:
+        raise CompileError(f"the index must be an integer, not {index_type}", index.span)
+    monoid = arg_monoid(operator, U32 if type is BOOL else carrier(type), carrier(index_type), call.span)
+    return Combination(monoid, (type, index_type), [value, index])
+
+
+def user_combination(call: Call, value: Located, combiner: Located, identity: Located) -> Combination:
+    type = call.host.operand_type(combiner, value)
+    parts = _parts(call.builder, value, type)
+    return Combination(_user_monoid(call, type, combiner, identity), type, parts)
+
+
+def _parts(b: Builder, value: Located, type: Type) -> list[Located]:
+    """Where the combiner takes a scalar, a register array may stand."""
+    if isinstance(type, Scalar):
+        return [value]
+    if isinstance(type, tuple) and isinstance(value.item, tuple) and len(type) == len(value.item):
+        pairs = zip(value.item, type, strict=True)
+        return [part for item, wanted in pairs for part in _parts(b, Located(item, value.span), wanted)]
+    return [Located(operand, value.span) for operand in flatten(coerce(b, value, type))]
+
+
+def _user_monoid(call: Call, type: Type, combiner: Located, identity: Located) -> Monoid:
+    b = call.builder
+    parts = flatten(coerce(b, identity, type))
+    constants = tuple(part for part in parts if isinstance(part, Const))
+    if len(constants) < len(parts):
+        raise CompileError("the identity must be known at compile time", identity.span)
+    parameters = [Value(scalar) for scalar in scalars_in(type) * 2]
+    remaining = iter(parameters)
+    pair = [Located(assemble(type, remaining), combiner.span) for _ in range(2)]
+    with b.inside(b.arm()):
+        combined = Located(call.host.apply(combiner, pair, combiner.span), combiner.span)
+        combine = without_dead_code(b.region(flatten(coerce(b, combined, type)), parameters))
+    if not is_arithmetic(combine, loops=True):
+        hint = "it cannot use memory, thread ids, collectives or `print`"
+        raise CompileError("a combiner must compute from its two arguments alone", combiner.span, hint=hint)
+    name = combiner.item.definition.name if isinstance(combiner.item, Function) else describe(combiner.item).strip("`")
+    return Monoid(name, combine, constants, builtin=False)
