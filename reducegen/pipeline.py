@@ -68,7 +68,6 @@ def emit(kind: str | None, kernels: Sequence[Compiled]) -> backends.Code:
     lowered = [
         (specialise(c, c.lowered.assumptions) if c.lowered.assumptions != _NOTHING else c).lowered for c in kernels
     ]
-    lowered = [passes.guard_edge_cases(kernel) for kernel in lowered]
     return backends.emit(kind or backends.default_kind(options.target), lowered, options.target, options.fast_math)
 
 

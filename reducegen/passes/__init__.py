@@ -14,7 +14,7 @@ from reducegen.passes.specialisation import apply_assumptions
 from reducegen.passes.uniformity import check_convergence
 from reducegen.passes.wide_scopes import expand_wide_scopes
 
-__all__ = ["Options", "Tune", "guard_edge_cases", "lower", "specialise"]
+__all__ = ["Options", "Tune", "lower", "specialise"]
 
 
 def lower(kernel: Kernel, options: Options) -> tuple[Kernel, tuple[Site, ...]]:
@@ -23,7 +23,7 @@ def lower(kernel: Kernel, options: Options) -> tuple[Kernel, tuple[Site, ...]]:
     kernel = _verified(expand_wide_scopes(kernel), kernel)
     kernel = _verified(gather_independent_reductions(kernel, options), kernel)
     kernel, sites = lower_collectives(kernel, options)
-    verify(kernel)
+    kernel = _verified(guard_edge_cases(verify(kernel)), kernel)
     check_legality(kernel, options.target)
     return kernel, sites
 

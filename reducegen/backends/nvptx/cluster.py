@@ -10,23 +10,26 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from reducegen.backends.llvm.text import FunctionWriter, Typed, i32
-from reducegen.ir.ops import ClusterGather
+from reducegen.ir.ops import ClusterGather, Order
 
 _BARRIER_BYTES = 8
 _WIDEST_ACCESS = 4  # words
 
 
-def announce(w: FunctionWriter, rank: Typed, mailboxes: Sequence[Typed]) -> None:
+def announce(w: FunctionWriter, rank: Typed, mailboxes: Sequence[Typed], order: Order) -> None:
     starts = [_address(w, mailbox) for mailbox in mailboxes]
     with w.only_if(w.binary("icmp eq", rank, 0)):
         for start in starts:
             for offset in (0, _BARRIER_BYTES):
                 _run(w, f"mbarrier.init.shared::cta.b64 [$0+{offset}], 1;", start)
-        _run(w, "fence.mbarrier_init.release.cluster;")
+        if order.releases:
+            _run(w, "fence.mbarrier_init.release.cluster;")
     w.call("void", "llvm.nvvm.barrier.cluster.arrive.relaxed.aligned")
 
 
-def gather(w: FunctionWriter, rank: Typed, mailbox: Typed, blocks: int, runs: Typed, *words: Typed) -> list[Typed]:
+def gather(
+    w: FunctionWriter, rank: Typed, mailbox: Typed, blocks: int, order: Order, runs: Typed, *words: Typed
+) -> list[Typed]:
     count, width = blocks * len(words), min(len(words), _WIDEST_ACCESS)
     start, turn = _address(w, mailbox), w.binary("and", runs, 1)
     barrier = w.binary("add", start, w.binary("mul", turn, _BARRIER_BYTES))
@@ -39,7 +42,7 @@ def gather(w: FunctionWriter, rank: Typed, mailbox: Typed, blocks: int, runs: Ty
             places = [_in_block(w, address, block) for address in (slot, barrier)]
             for at in range(0, len(words), width):
                 _send(w, places, 4 * at, words[at : at + width])
-    wait = "mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 $0, [$1], $2;"
+    wait = f"mbarrier.try_wait.parity.{order}.cluster.shared::cta.b64 $0, [$1], $2;"
     phase = w.binary("and", w.binary("lshr", runs, 1), 1)
     w.repeat_until(lambda: w.assembly("i1", wait, "=b,r,r,~{memory}", [barrier, phase], "convergent nounwind"))
     room = w.let(mailbox.type, f"getelementptr i32, {mailbox}, {first_word}")

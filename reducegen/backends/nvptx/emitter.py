@@ -178,11 +178,13 @@ class NvptxEmitter(KernelEmitter):
             case PredicatedStore():
                 self._publish(op, *operands)
             case ClusterBarrier(step="announce"):
-                cluster.announce(w, self._rank(), self._mailboxes())
+                cluster.announce(w, self._rank(), self._mailboxes(), op.order)
             case ClusterBarrier():
                 w.call("void", "llvm.nvvm.barrier.cluster.wait.aligned")
             case ClusterGather():
-                words = cluster.gather(w, self._rank(), self.pointers[op.mailbox], self.kernel.cluster, *operands)
+                words = cluster.gather(
+                    w, self._rank(), self.pointers[op.mailbox], self.kernel.cluster, op.order, *operands
+                )
                 if self.kernel.threads <= 32:  # no block barrier comes between these reads and the next run
                     w.call("void", "llvm.nvvm.bar.warp.sync", _FULL_MASK)
                 return words

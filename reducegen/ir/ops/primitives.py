@@ -7,6 +7,7 @@ from enum import StrEnum, auto
 from typing import ClassVar, Literal
 
 from reducegen.ir.ops.collectives import ShuffleMode
+from reducegen.ir.ops.memory import Order
 from reducegen.ir.ops.operation import Effect, Operation
 from reducegen.ir.ops.scalars import Opcode
 from reducegen.ir.ops.values import Array
@@ -93,6 +94,7 @@ class ClusterBarrier(Operation):
     """Half of the barrier by which a cluster's blocks learn that all have started. It orders no array's accesses."""
 
     step: Literal["announce", "wait"]
+    order: Order = Order.ACQ_REL  # `announce` may release the setting up of the mailboxes; `wait` always acquires
 
     effects: ClassVar = Effect.CONVERGENT | Effect.SYNCHRONISES
 
@@ -105,6 +107,7 @@ class ClusterGather(Operation):
     """
 
     mailbox: Array  # for this operation alone: `HEADER_WORDS`, then room for the results of two runs
+    order: Order = Order.ACQUIRE  # of the wait for the words, or relaxed; sending them always releases
 
     HEADER_WORDS: ClassVar = 4
 
