@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Protocol
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from typing import Protocol, TypeVar
 
 from reducegen.errors import CompileError, Span
 from reducegen.frontend.items import Item, Located, Registers, Type, describe
 from reducegen.frontend.registers import each
+from reducegen.grammar import tree
 from reducegen.ir.builder import Builder
-from reducegen.ir.ops import Strategy
 from reducegen.ir.types import Scalar
 from reducegen.targets import Target
+
+Word = TypeVar("Word", bound=StrEnum)
 
 
 class Host(Protocol):
@@ -36,7 +39,7 @@ class Call:
     positional: Sequence[Located]
     keywords: dict[str, Located]
     generics: Sequence[Located] = ()
-    strategy: Strategy | None = None
+    words: Mapping[str, tree.Expression] = field(default_factory=dict)  # named arguments such as `order=acquire`
 
     @property
     def builder(self) -> Builder:
@@ -57,6 +60,16 @@ class Call:
             if name not in given:
                 raise CompileError(f"`{self.name}` lacks its argument `{name}`", self.span, hint=usage)
         return [given[name] for name in allowed if name in given]
+
+    def choice(self, name: str, choices: Sequence[Word]) -> Word | None:
+        """A named argument that is one of a few words, whatever those words mean as names. None if it is not given."""
+        if (node := self.words.get(name)) is None:
+            return None
+        for word in choices:
+            if isinstance(node, tree.Name) and node.text == word:
+                return word
+        plural = name.replace("y", "ie") + "s"
+        raise CompileError(f"unknown {name}", node.span, hint=f"the {plural} are " + ", ".join(choices))
 
     def without(self, *names: str) -> Call:
         """The call without some named arguments, which its handler reads by itself."""

@@ -24,6 +24,7 @@ from reducegen.ir.ops import (
     Scope,
     ShuffleCall,
     ShuffleMode,
+    Strategy,
     Value,
     Vote,
 )
@@ -79,7 +80,7 @@ class _Request:
             kind=self.kind,
             monoid=monoid,
             log2_size=self.log2_size,
-            strategy=self.call.strategy,
+            strategy=self.call.choice("strategy", tuple(Strategy)),
             span=self.call.span,
         )
         return [b.convert(result, operand.type) for result, operand in zip(b.emit(collective), operands, strict=True)]

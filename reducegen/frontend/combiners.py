@@ -19,7 +19,7 @@ from reducegen.frontend.items import (
     scalars_in,
 )
 from reducegen.ir.builder import Builder
-from reducegen.ir.monoids import arg_monoid, builtin_monoid, carrier
+from reducegen.ir.monoids import arg_monoid, builtin_monoid
 from reducegen.ir.ops import Const, Monoid, Operand, Value
 from reducegen.ir.rewrite import is_arithmetic, without_dead_code
 from reducegen.ir.types import BOOL, U32, Scalar
@@ -56,7 +56,7 @@ def arg_combination(call: Call, operator: str, value: Located, index: Located) -
     type, index_type = _element_type(value), _element_type(index)
     if not index_type.is_integer:
         raise CompileError(f"the index must be an integer, not {index_type}", index.span)
-    monoid = arg_monoid(operator, U32 if type is BOOL else carrier(type), carrier(index_type), call.span)
+    monoid = arg_monoid(operator, U32 if type is BOOL else type.carrier, index_type.carrier, call.span)
     return Combination(monoid, (type, index_type), [value, index])
 
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from reducegen.errors import CompileError, Span
 from reducegen.frontend import memory, operators, vectors
+from reducegen.frontend.atomics import ATOMICS, fence
 from reducegen.frontend.budget import Budget
 from reducegen.frontend.calls import Call, on_each_element, type_argument
 from reducegen.frontend.coercion import coerce, coerce_scalar, common_scalar, common_type, constant_integer, lift
@@ -37,7 +38,7 @@ from reducegen.frontend.shaping import SHAPING, TAKE_A_SHAPE
 from reducegen.frontend.thread_reductions import THREAD_REDUCTIONS
 from reducegen.grammar import tree
 from reducegen.ir.builder import Builder
-from reducegen.ir.ops import FALSE, TRUE, Array, Const, Operand, Strategy
+from reducegen.ir.ops import FALSE, TRUE, Array, Const, Operand
 from reducegen.ir.types import BOOL, I32, I64, Scalar
 from reducegen.targets import Target
 
@@ -45,7 +46,8 @@ _STEPS_OF_A_SUGGESTION = 200
 _ARRAY_MEMBERS = "it has `.load`, `.store` and `.scatter`; its sizes are the names in its type, as in `f32[n]`"
 _NO_SLICES = "from memory, read `x.load<8>(start)`, or `x[start + arange<8>()]`"
 _METHODS = {"load": vectors.load, "store": vectors.store, "scatter": memory.scatter}
-_HANDLERS = COLLECTIVES | THREAD_REDUCTIONS | SHAPING
+_HANDLERS = COLLECTIVES | THREAD_REDUCTIONS | SHAPING | {"fence": fence}
+_WORDS = dict.fromkeys(REDUCTIONS_AND_SCANS, ("strategy",)) | dict.fromkeys([*ATOMICS, "fence"], ("order", "scope"))
 _USAGES = {"range": "`range` belongs in a `for` loop", "print": 'it takes labels and values: `print("sum", total)`'}
 
 
@@ -274,28 +276,31 @@ class Expressions(ABC):
             return emit_print(
                 self.builder, [a.text if isinstance(a, tree.Text) else self.value(a) for a in node.arguments], node.span
             )
-        target = self._atomic_target(node) if name in memory.ATOMICS else None
+        target = self._atomic_target(node) if name in ATOMICS else None
+        if name == "fence" and node.arguments:
+            hint = "call it as `fence(order=acq_rel, scope=grid)`"
+            raise CompileError("`fence` takes only named arguments", node.arguments[0].span, hint=hint)
         positional = [
             Located((), a.span) if target and not at else self.value(a) for at, a in enumerate(node.arguments)
         ]
-        keywords, strategy = {}, None
+        keywords, words = {}, {}
         for keyword, argument in node.keywords:
-            if keyword.text in keywords:
+            if keyword.text in keywords or keyword.text in words:
                 raise CompileError(f"`{keyword.text}=` is given twice", keyword.span)
-            if keyword.text == "strategy" and name in REDUCTIONS_AND_SCANS:
-                strategy = _strategy(argument)
+            if keyword.text in _WORDS.get(name, ()):
+                words[keyword.text] = argument
             else:
                 keywords[keyword.text] = self.value(argument)
         generics = [self.value(generic) for generic in node.generics]
-        call = Call(self, name, node.span, positional, keywords, generics, strategy)
+        call = Call(self, name, node.span, positional, keywords, generics, words)
         self.builder.span = node.span
-        return memory.atomic(call, target) if target else self._dispatch(callee, call)
+        return ATOMICS[name](call, target) if target else self._dispatch(callee, call)
 
     def _atomic_target(self, node: tree.Call) -> memory.Address:
         first = node.arguments[0] if node.arguments else None
         if isinstance(first, tree.Index) and isinstance(array := self.value(first.base).item, Array):
             return self.address(array, first)
-        raise CompileError("an atomic updates an element of an array", node.span, hint="as in `atomic_add(x[i], 1)`")
+        raise CompileError("an atomic takes an element of an array", node.span, hint="as in `atomic_add(x[i], 1)`")
 
     def apply(self, callee: Located, arguments: Sequence[Located], span: Span) -> Item:
         name = callee.item.name if isinstance(callee.item, Builtin | Scalar) else ""
@@ -316,9 +321,3 @@ class Expressions(ABC):
             case Builtin() if item.name in _HANDLERS:
                 return _HANDLERS[item.name](call)
         raise CompileError(f"cannot call {describe(item)}", callee.span, hint=_USAGES.get(call.name))
-
-
-def _strategy(node: tree.Expression) -> Strategy:
-    if isinstance(node, tree.Name) and node.text in tuple(Strategy):
-        return Strategy(node.text)
-    raise CompileError("unknown strategy", node.span, hint="the strategies are " + ", ".join(Strategy))

@@ -48,6 +48,8 @@ _HABITS: dict[str, Replacement] = {
     r"__half2float": "f32(x)",
     r"__float2half(_rn)?": "f16(x)",
     r"atomic(Add|Min|Max|And|Or|Xor)": lambda found: f"atomic_{found[1].lower()}(x[i], v)",
+    r"__threadfence": "fence(scope=grid)",
+    r"__threadfence_block": "fence(scope=block)",
     r"atomicExch": "atomic_exchange(x[i], v)",
     r"atomicCAS": "atomic_cas(x[i], expected, v)",
     r"printf|println|(tl\.)?device_print": 'print("label", value)',
@@ -73,7 +75,7 @@ _HABITS: dict[str, Replacement] = {
 }
 _ABSENT = {
     r"__syncwarp|subgroup\.(sync|barrier)": "collectives need no barrier; for memory, use `block.barrier()`",
-    r"__threadfence\w*|grid\.(sync|barrier)": "blocks never wait for each other; use `grid.reduce_add`, or two kernels",
+    r"grid\.(sync|barrier)": "a grid has no barrier; use `grid.reduce_add`, or two kernels",
     r"FLT_MAX|DBL_MAX": "as the identity of `min` or `max`, write `inf` or `-inf`",
     r"__ldg": "write `x[i]`: a read-only array is loaded that way by itself",
 }

@@ -122,7 +122,7 @@ def _in_f32(apply: Callable[..., Operand]) -> Callable[..., Operand]:
 
     def widened(b: Builder, *operands: Operand) -> Operand:
         type = operands[0].type
-        return b.convert(apply(b, *(b.convert(x, F32) if type.is_half else x for x in operands)), type)
+        return b.convert(apply(b, *(b.convert(x, type.carrier) for x in operands)), type)
 
     return widened
 

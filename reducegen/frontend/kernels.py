@@ -96,8 +96,8 @@ class Translator(Functions):
                     parameter.name, type_argument(self.value(parameter.type)), parameter.span
                 )
         arrays = {p: p.type for p in definition.parameters if isinstance(p.type, tree.Index)}
-        for size in (size for type in arrays.values() for size in type.indices):
-            if isinstance(size, tree.Name) and self.scope.find(size.text) is None:
+        for size in names_in_sizes(definition):
+            if self.scope.find(size.text) is None:
                 if isinstance(GLOBALS.get(size.text), Scalar):
                     raise CompileError(f"`{size.text}` is a type, and cannot name a dimension", size.span)
                 dimensions.append(self._argument(size.text, I64, size.span))
@@ -146,6 +146,27 @@ class Translator(Functions):
         if sizes[0] > 1 and Feature.CLUSTERS not in self.target.features:
             raise CompileError(f"{self.target.name} has no clusters", clause.span, hint="they need sm_90 or later")
         return sizes[0]
+
+
+def names_in_sizes(definition: tree.Kernel) -> list[tree.Name]:
+    """What may be dimensions, in their order: the names that are whole sizes, and then those inside expressions."""
+    sizes = [size for p in definition.parameters if isinstance(p.type, tree.Index) for size in p.type.indices]
+    taken = {parameter.name for parameter in definition.parameters}
+    inner = [
+        name
+        for size in sizes
+        for name in _operands(size)
+        if name.text not in taken and not isinstance(GLOBALS.get(name.text), Scalar | Literal)
+    ]
+    return [*(size for size in sizes if isinstance(size, tree.Name)), *inner]
+
+
+def _operands(size: tree.Expression) -> list[tree.Name]:
+    nodes = tree.descendants(size)
+    parts = [part for node in nodes if isinstance(node, tree.Operation) for part in node.operands]
+    parts += [part for node in nodes if isinstance(node, tree.Call) for part in node.arguments]
+    names = [part for part in parts if isinstance(part, tree.Name)]
+    return sorted(names, key=lambda name: (name.span.line, name.span.column))
 
 
 def _clauses(definition: tree.Kernel) -> dict[str, tree.Clause]:

@@ -1,4 +1,4 @@
-"""Access to the elements of arrays in memory: loads and gathers, stores and scatters, and atomic updates."""
+"""Access to the elements of arrays in memory: loads and gathers, stores and scatters."""
 
 from __future__ import annotations
 
@@ -13,19 +13,8 @@ from reducegen.frontend.coercion import coerce_scalar, integer
 from reducegen.frontend.items import Item, Located, Shape, flatten
 from reducegen.frontend.registers import common_shape, each, spread, stack
 from reducegen.ir.builder import Builder
-from reducegen.ir.ops import TRUE, Array, AtomicOperator, Operand
+from reducegen.ir.ops import TRUE, Array, Operand
 from reducegen.ir.types import BOOL, I64, Scalar
-
-ATOMICS: dict[str, AtomicOperator] = {
-    "atomic_add": "add",
-    "atomic_min": "min",
-    "atomic_max": "max",
-    "atomic_and": "and",
-    "atomic_or": "or",
-    "atomic_xor": "xor",
-    "atomic_exchange": "exchange",
-    "atomic_cas": "cas",
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,20 +93,3 @@ def where_masked(call: Call, shape: Shape, stores: Sequence[Callable[[], object]
 def require_writable(array: Array, span: Span) -> None:
     if array.access == "in":
         raise CompileError(f"`{array.name}` is read-only", span, hint=f"declare it `{array.name}: out` or `inout`")
-
-
-def atomic(call: Call, target: Address) -> Item:
-    b, array, operator = call.builder, target.array, ATOMICS[call.name]
-    require_writable(array, call.span)
-    if array.access == "out":
-        hint = f"declare it `{array.name}: inout`, and pass the starting values"
-        raise CompileError(f"an atomic reads `{array.name}`, but an `out` array starts undefined", call.span, hint=hint)
-    if array.element.bits < 32 or (array.element.is_float and operator not in ("add", "exchange")):
-        hint = "atomics take 32- and 64-bit integers; `atomic_add` and `atomic_exchange` take f32 and f64 too"
-        raise CompileError(f"`{call.name}` does not take {array.element}", call.span, hint=hint)
-    values = call.arguments("element", *(["expected"] if operator == "cas" else []), "value")[1:]
-    shape = common_shape([*target.indices, *values], call.span)
-    columns = (typed_elements(b, value, array.element, shape) for value in values)
-    b.span = call.span
-    rows = zip(target.elements(shape), *columns, strict=True)
-    return stack([b.atomic(array, operator, at, given) for at, *given in rows], shape, call.span)

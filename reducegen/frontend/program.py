@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
 
 from reducegen import limits
-from reducegen.errors import CompileError, ErrorList, LimitError, Source
+from reducegen.errors import CompileError, CompileWarning, ErrorList, LimitError, Source
 from reducegen.frontend.functions import always_returns
 from reducegen.frontend.items import Broken, Function, Located, Mutable, Scope, assemble, scalars_in
 from reducegen.frontend.kernels import Translator
@@ -19,9 +19,17 @@ from reducegen.targets import Target
 
 
 class Program:
-    def __init__(self, source: Source, target: Target, imports: dict[Path, Program | None] | None = None) -> None:
+    def __init__(
+        self,
+        source: Source,
+        target: Target,
+        read: Callable[[Path], Source] = Source.read,
+        imports: dict[Path, Program | None] | None = None,
+    ) -> None:
         """`imports` has each file that has been met, by its full path: None while it is still being read."""
-        self.source, self.target = source, target
+        self.source, self.target, self._read = source, target, read
+        self.sources: list[Source] = []  # what each `import` read, in imported files too
+        self.warnings: list[CompileWarning] = []  # from reading the file, and then from each translation
         self.imported_scope = Scope()  # not passed on to files that import this one
         self.scope = Scope(self.imported_scope)
         self.kernels: dict[str, tree.Kernel] = {}
@@ -102,14 +110,17 @@ class Program:
     def _import(self, node: tree.Import, imports: dict[Path, Program | None]) -> None:
         path = (self.source.path.parent if self.source.path else Path()) / node.path
         try:
-            source = Source.read(path)
+            source = self._read(path)
         except CompileError as error:
             raise CompileError(error.message, node.span, hint=error.hint) from None
+        self.sources.append(source)
         if (key := path.resolve()) not in imports:
             if sum(program is None for program in imports.values()) > limits.IMPORT_DEPTH:
                 raise LimitError(f"imports nest at most {limits.IMPORT_DEPTH} deep", node.span)
             imports[key] = None
-            imports[key] = Program(source, self.target, imports)
+            imports[key] = program = Program(source, self.target, self._read, imports)
+            self.sources += program.sources
+            self.warnings += program.warnings
         if (other := imports[key]) is None:
             raise CompileError(f"`{node.path}` imports itself, by way of this line", node.span)
         for name, item in other.scope.names.items():
