@@ -1,4 +1,4 @@
-"""Measures every recipe on the GPU present, and rewrites the cost table that the compiler chooses by.
+"""Measures every recipe on the GPU present, and writes its architecture's cost table, which the compiler chooses by.
 
 python benchmarks/calibrate.py
 """
@@ -6,15 +6,13 @@ python benchmarks/calibrate.py
 import multiprocessing
 from functools import partial
 from itertools import product
-from pathlib import Path
 
 from chains import Arena, Chain
-from reducegen import passes
 from reducegen.passes import Options, Tune
-from reducegen.passes.catalogue import recipes
+from reducegen.passes.catalogue import cost_table, recipes
 from reducegen.pipeline import emit
 from reducegen.runtime.cuda import open_gpu
-from reducegen.targets.nvidia import floor_for
+from reducegen.targets.nvidia import architecture, floor_for
 
 CLASSES = {"bool": "bool", "u32": "int32", "u64": "int64", "f32": "f32", "f64": "f64"}
 INTEGERS, FLOATS = ("u32", "u64"), ("f32", "f64")
@@ -77,7 +75,9 @@ def measure(gpu, target, scope, table):
 def main():
     gpu, table = open_gpu(0), {}
     target = floor_for(gpu.capability)
-    path = Path(passes.__file__).with_name("costs") / f"{target.costs}.csv"
+    if not (name := architecture(gpu.capability)):
+        raise SystemExit(f"add sm_{gpu.capability} and its architecture to reducegen/targets/nvidia.py first")
+    path = cost_table(name)
     heading = [
         f"# Measured on an {gpu.card} by benchmarks/calibrate.py; benchmarks/chains.py has the method.",
         "# recipe, kind, operator, type, fused, then latency/throughput in ns for 2, 4, 8, 16, 32 lanes or subgroups",

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from reducegen import backends, passes
@@ -32,11 +33,11 @@ class Compiled:
     assumptions: Assumptions = _NOTHING  # that a call must meet
 
 
-def read_program(source: Source, options: Options) -> Program:
+def read_program(source: Source, options: Options, read: Callable[[Path], Source] = Source.read) -> Program:
     from reducegen.frontend.program import Program  # a call that the disk cache serves never needs the parser
 
     with _within_stack(source):
-        program = Program(source, options.target)
+        program = Program(source, options.target, read)
         program.check_functions()
     return program
 

@@ -26,11 +26,13 @@ class Signature:
     parameters: tuple[Parameter, ...]
     generics: tuple[str, ...]  # the type and constant parameters
     required: tuple[str, ...]  # those of them that have no default
+    dimensions: tuple[str, ...] = ()  # every named one, also those that appear only inside an expression
 
     @property
     def names(self) -> set[str]:
         """Everything that a call can give by name."""
         return {
             *self.generics,
+            *self.dimensions,
             *(name for p in self.parameters for name in (p.name, *(p.dimension_names or ())) if name),
         }

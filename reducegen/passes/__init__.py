@@ -10,6 +10,7 @@ from reducegen.passes.guards import guard_edge_cases
 from reducegen.passes.legality import check_legality
 from reducegen.passes.lower import lower_collectives
 from reducegen.passes.options import Options, Tune
+from reducegen.passes.shared_memory import place_shared_arrays
 from reducegen.passes.specialisation import apply_assumptions
 from reducegen.passes.uniformity import check_convergence
 from reducegen.passes.wide_scopes import expand_wide_scopes
@@ -24,6 +25,7 @@ def lower(kernel: Kernel, options: Options) -> tuple[Kernel, tuple[Site, ...]]:
     kernel = _verified(gather_independent_reductions(kernel, options), kernel)
     kernel, sites = lower_collectives(kernel, options)
     kernel = _verified(guard_edge_cases(verify(kernel)), kernel)
+    kernel = place_shared_arrays(kernel, options.target)
     check_legality(kernel, options.target)
     return kernel, sites
 

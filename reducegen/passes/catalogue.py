@@ -18,6 +18,7 @@ from reducegen.passes.request import Request
 from reducegen.targets import TARGETS, Feature
 
 _HERE = Path(__file__).parent
+_STAND_IN = "hopper"  # for an architecture whose costs have not been measured
 _OPERATOR_CLASSES = {
     "min": "minmax",
     "max": "minmax",
@@ -146,10 +147,15 @@ def recipes() -> tuple[Recipe, ...]:
     return tuple(Recipe(name, **fields) for name, fields in entries.items())
 
 
+def cost_table(architecture: str) -> Path:
+    return _HERE / "costs" / f"{architecture}.csv"
+
+
 @cache
-def _costs(table: str) -> dict[tuple[str, str, str, str, int, int], Cost]:
+def _costs(architecture: str) -> dict[tuple[str, str, str, str, int, int], Cost]:
     """Each row ends with a `latency/throughput` cell for each log2 size from 1 up."""
-    lines = (_HERE / "costs" / f"{table}.csv").read_text(encoding="utf-8").splitlines()
+    path = cost_table(architecture)
+    lines = (path if path.exists() else cost_table(_STAND_IN)).read_text(encoding="utf-8").splitlines()
     return {
         (recipe, kind, operator, type, int(fused), log2_size): Cost(*map(float, cell.split("/")))
         for recipe, kind, operator, type, fused, *cells in csv.reader(

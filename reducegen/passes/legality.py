@@ -2,22 +2,15 @@
 
 from __future__ import annotations
 
-import math
 from itertools import chain
 
 from reducegen.errors import CompileError
-from reducegen.ir.ops import Array, Atomic, Const, Kernel, Value, regions, walk
+from reducegen.ir.ops import Atomic, Kernel, Value, regions, walk
 from reducegen.ir.types import F64
 from reducegen.targets import Feature, Target
 
-_SHARED_ALIGNMENT = 16
-
 
 def check_legality(kernel: Kernel, target: Target) -> None:
-    needed = sum(map(_bytes, kernel.shared))
-    if needed > target.shared_bytes:
-        message = f"`{kernel.name}` needs {needed} bytes of shared memory, but {target.name} has {target.shared_bytes}"
-        raise CompileError(message, max(kernel.shared, key=_bytes).span)
     if target.live_bytes and (held := _most_live_bytes(kernel)) > target.live_bytes:
         message = (
             f"a thread of `{kernel.name}` holds {held} bytes at once, but {target.name} allows {target.live_bytes}"
@@ -41,8 +34,3 @@ def _most_live_bytes(kernel: Kernel) -> int:
         held += sum(value.type.bytes for value in read) - sum(value.type.bytes for value in born)
         most = max(most, held)
     return most
-
-
-def _bytes(array: Array) -> int:
-    size = math.prod(size.bits for size in array.shape if isinstance(size, Const)) * array.element.bytes
-    return size + -size % _SHARED_ALIGNMENT

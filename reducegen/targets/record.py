@@ -43,9 +43,11 @@ class Target:
     subgroup_size: int
     features: frozenset[Feature]
     shared_bytes: int  # for one block
-    costs: str | None  # the table of measured recipe costs that stands for this target
+    costs: str | None  # its architecture, which names its table of measured recipe costs
     ptx_version: tuple[int, int] | None = None
     live_bytes: int | None = None  # what one thread may hold at once, where more would stop the back end
+    static_shared_bytes: int | None = None  # past these, a launch has to ask for the rest
+    exact_member_masks: bool = False  # whether an instruction across lanes may name only those that exist
 
     @property
     def log2_subgroup_size(self) -> int:

@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import ClassVar, assert_never
 
+from reducegen.backends.errors import cannot_spell
 from reducegen.backends.llvm import driver
-from reducegen.backends.llvm.emitter import KernelEmitter
+from reducegen.backends.llvm.emitter import KernelEmitter, Primitive
 from reducegen.backends.llvm.text import Typed, i32
 from reducegen.ir.ops import (
     Barrier,
+    ClusterBarrier,
+    ClusterGather,
     Compute,
     Coordinate,
     Fence,
     Kernel,
     Mark,
-    Op,
+    MatrixProduct,
+    NativeReduce,
     Opcode,
     PredicatedStore,
     RowMove,
@@ -85,7 +89,7 @@ class AmdgpuEmitter(KernelEmitter):
     def opaque(self, value: Typed, type: Scalar) -> Typed:
         return self._through("", value, type.bits)  # LLVM aborts on an arithmetic fence of a uniform value
 
-    def primitive(self, op: Op, operands: list[Typed]) -> Sequence[Typed]:
+    def primitive(self, op: Primitive, operands: list[Typed]) -> Sequence[Typed]:
         w = self.w
         match op:
             case Coordinate():
@@ -99,14 +103,17 @@ class AmdgpuEmitter(KernelEmitter):
             case Mark():
                 return [self._mark(op, operands[0])]
             case PredicatedStore():
-                self._publish(op, *operands)
+                self._predicated_store(op, *operands)
             case Fence():
                 w.do(f"fence {self.ordering(op)}")
-            case _:
-                assert isinstance(op, Barrier), op
+            case Barrier():
                 w.do('fence syncscope("workgroup") release')  # the instruction itself orders no memory
                 w.call("void", "llvm.amdgcn.s.barrier")
                 w.do('fence syncscope("workgroup") acquire')
+            case NativeReduce() | MatrixProduct() | ClusterBarrier() | ClusterGather():
+                raise cannot_spell(op, self.target)
+            case _:
+                assert_never(op)
         return []
 
     def _coordinate(self, name: str, axis: int = 0) -> Typed:
@@ -163,11 +170,6 @@ class AmdgpuEmitter(KernelEmitter):
         passed = w.assembly(carried.type, text, "=v,0", [carried], _MARK_EFFECTS)
         return w.cast("bitcast", w.cast("trunc", passed, f"i{bits}"), value.type)
 
-    def _publish(self, op: PredicatedStore, condition: Typed, index: Typed, *words: Typed) -> None:
-        w = self.w
-        store, after = w.fresh("publish"), w.fresh("published")
-        w.do(f"br {condition}, label %{store}, label %{after}")
-        w.start(store)
-        self.store(self.address(op.array, [w.cast("zext", index, "i64")]), U32, words)
-        w.do(f"br label %{after}")
-        w.start(after)
+    def _predicated_store(self, op: PredicatedStore, condition: Typed, index: Typed, *words: Typed) -> None:
+        with self.w.only_if(condition):
+            self.store(self.address(op.array, [self.w.cast("zext", index, "i64")]), U32, words)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property, partial, reduce
 from typing import ClassVar
 
+from reducegen.backends.errors import cannot_spell
 from reducegen.backends.llvm.pairs import Pairs, joined_types
 from reducegen.backends.llvm.scalars import scalar_operation
 from reducegen.backends.llvm.text import FunctionWriter, Typed, constant, llvm_type
@@ -16,28 +16,57 @@ from reducegen.ir.ops import (
     Array,
     Assert,
     Atomic,
+    Barrier,
+    ClusterBarrier,
+    ClusterGather,
+    Collective,
     Compute,
     Const,
+    Coordinate,
     Exit,
     Fence,
     If,
     Kernel,
     Load,
     Loop,
+    Mark,
+    MatrixProduct,
+    NativeReduce,
     Op,
     Opcode,
     Operand,
     Order,
+    PredicatedStore,
     Print,
     Region,
+    RowMove,
     Scope,
+    Shuffle,
+    ShuffleCall,
     Store,
+    Vote,
     walk,
 )
 from reducegen.ir.types import BF16, BOOL, F16, Scalar
 from reducegen.targets import Target
 
 _GLOBAL, _SHARED = "ptr addrspace(1)", "ptr addrspace(3)"
+
+# The operations that LLVM has no target-neutral form for.
+Primitive = (
+    Coordinate
+    | Shuffle
+    | RowMove
+    | NativeReduce
+    | Vote
+    | MatrixProduct
+    | Mark
+    | PredicatedStore
+    | Barrier
+    | Fence
+    | ClusterBarrier
+    | ClusterGather
+)
 
 
 class KernelEmitter(ABC):
@@ -57,12 +86,15 @@ class KernelEmitter(ABC):
         """Of the kernel's function."""
 
     @abstractmethod
-    def primitive(self, op: Op, operands: list[Typed]) -> Sequence[Typed]:
-        """Spells an operation that LLVM has no target-neutral form for."""
+    def primitive(self, op: Primitive, operands: list[Typed]) -> Sequence[Typed]:
+        """Spells it, and gives its results."""
 
     @abstractmethod
     def opaque(self, value: Typed, type: Scalar) -> Typed:
         """The same float, but LLVM cannot see where it came from."""
+
+    def start(self) -> None:  # noqa: B027
+        """Writes what comes before the kernel's first operation."""
 
     @classmethod
     def module(cls, kernels: Sequence[Kernel], target: Target, fast_math: bool) -> str:
@@ -72,7 +104,7 @@ class KernelEmitter(ABC):
         return "\n".join([f'target triple = "{cls.triple}"', "", *functions, *declarations, "!0 = !{}", ""])
 
     def function(self) -> str:
-        kernel, parameters, shared = self.kernel, [], []
+        kernel, parameters = self.kernel, []
         for parameter in kernel.launch_parameters:
             name = f"%arg.{parameter.name}"
             if isinstance(parameter, Array):
@@ -86,16 +118,32 @@ class KernelEmitter(ABC):
                 self.values[parameter.value] = self._from_memory(
                     Typed(_stored_type(parameter.value.type), name), parameter.value.type
                 )
-        for position, array in enumerate(kernel.shared):
-            self.pointers[array] = Typed(_SHARED, f"@{kernel.name}$shared{position}")
-            size = math.prod(size.bits for size in array.shape if isinstance(size, Const)) * array.element.bytes
-            shared.append(f"{self.pointers[array].name} = internal addrspace(3) global [{size} x i8] undef, align 16")
+        shared = self.shared_arrays()
+        self.start()
         self.region(kernel.prologue)
         self.region(kernel.body)
         head = f"define {self.calling_convention} void @{kernel.symbol}({', '.join(parameters)})"
         return "\n".join(
             [*shared, f"{head} convergent nounwind {self.attributes()} {{", *self.w.lines, "  ret void", "}", ""]
         )
+
+    def shared_arrays(self) -> list[str]:
+        """Gives each its pointer, and returns the declarations."""
+        kernel, declarations, offset = self.kernel, [], 0
+        dynamic = f"@{kernel.name}$dynamic"
+        if kernel.dynamic_shared_bytes:
+            declarations.append(f"{dynamic} = external addrspace(3) global [0 x i8], align 16")
+        for position, array in enumerate(kernel.shared):
+            if kernel.dynamic_shared_bytes and not array.is_scratch:
+                self.pointers[array] = self.w.let(_SHARED, f"getelementptr i8, {_SHARED} {dynamic}, i64 {offset}")
+                offset += array.padded_bytes
+            else:
+                name = f"@{kernel.name}$shared{position}"
+                self.pointers[array] = Typed(_SHARED, name)
+                declarations.append(
+                    f"{name} = internal addrspace(3) global [{array.shared_bytes} x i8] undef, align 16"
+                )
+        return declarations
 
     def read(self, operands: Sequence[Operand]) -> list[Typed]:
         return [constant(operand) if isinstance(operand, Const) else self.values[operand] for operand in operands]
@@ -141,6 +189,8 @@ class KernelEmitter(ABC):
                 self.w.do("ret void")
                 self.w.start(stay)
                 return []
+            case Collective() | ShuffleCall():
+                raise cannot_spell(op, self.target)
         return self.primitive(op, operands)
 
     def compute(self, op: Compute, operands: list[Typed]) -> Typed:

@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
-from typing import ClassVar
+from typing import ClassVar, assert_never
 
+from reducegen.backends.errors import cannot_spell
 from reducegen.backends.llvm import driver
-from reducegen.backends.llvm.emitter import KernelEmitter
+from reducegen.backends.llvm.emitter import KernelEmitter, Primitive
 from reducegen.backends.llvm.text import Typed, i32, llvm_type, suffix
 from reducegen.backends.nvptx import atomics, cluster
 from reducegen.backends.nvptx.faults import avoid_ptxas_faults
@@ -25,12 +26,12 @@ from reducegen.ir.ops import (
     Mark,
     MatrixProduct,
     NativeReduce,
-    Op,
     Opcode,
     Operand,
     Order,
     PredicatedStore,
     Region,
+    RowMove,
     Scope,
     Shuffle,
     ShuffleMode,
@@ -41,7 +42,6 @@ from reducegen.ir.ops import (
 from reducegen.ir.types import F32, Scalar
 from reducegen.targets import Feature, Target
 
-# Always the whole warp: a member mask that depends on the lane is very slow. Lanes that do not exist are not awaited.
 _FULL_MASK = i32(-1)
 _SHUFFLES = {ShuffleMode.INDEX: "idx", ShuffleMode.XOR: "bfly", ShuffleMode.DOWN: "down", ShuffleMode.UP: "up"}
 _FLOAT_REDUX = {Opcode.MIN: "fmin.NaN", Opcode.MAX: "fmax.NaN", Opcode.NANMIN: "fmin", Opcode.NANMAX: "fmax"}
@@ -77,6 +77,23 @@ class NvptxEmitter(KernelEmitter):
     @property
     def has_scopes(self) -> bool:
         return Feature.SCOPED_FENCE in self.target.features
+
+    def start(self) -> None:
+        kernel, w = self.kernel, self.w
+        if kernel.dynamic_shared_bytes:
+            note = (
+                f"// reducegen: launch {kernel.name} with {kernel.dynamic_shared_bytes} bytes of dynamic shared memory"
+            )
+            w.assembly("void", note, "", [], "nounwind willreturn memory(inaccessiblemem: readwrite)")
+        # Always the whole warp: a member mask that depends on the lane is very slow. From sm_70 on, lanes that do not
+        # exist are not awaited. Before that, to name them is undefined.
+        self.members, tail = _FULL_MASK, kernel.threads % 32
+        if tail and self.target.exact_member_masks:
+            self.members = i32((1 << tail) - 1)
+            if kernel.threads > 32:
+                self.members = w.select(
+                    w.binary("icmp ult", self._rank(), kernel.threads - tail), _FULL_MASK, self.members
+                )
 
     def attributes(self) -> str:
         cluster = f' "nvvm.cluster_dim"="{self.kernel.cluster},1,1"' if self.kernel.cluster > 1 else ""
@@ -148,7 +165,7 @@ class NvptxEmitter(KernelEmitter):
     def opaque(self, value: Typed, type: Scalar) -> Typed:
         return self.w.call(value.type, f"llvm.arithmetic.fence.{suffix(type)}", value)
 
-    def primitive(self, op: Op, operands: list[Typed]) -> Sequence[Typed]:
+    def primitive(self, op: Primitive, operands: list[Typed]) -> Sequence[Typed]:
         w = self.w
         match op:
             case Coordinate():
@@ -156,17 +173,20 @@ class NvptxEmitter(KernelEmitter):
             case Shuffle():
                 clamp = (32 - (1 << op.log2_width)) << 8 | (0 if op.mode is ShuffleMode.UP else 31)
                 return [
-                    w.call("i32", f"llvm.nvvm.shfl.sync.{_SHUFFLES[op.mode]}.i32", _FULL_MASK, *operands, i32(clamp))
+                    w.call("i32", f"llvm.nvvm.shfl.sync.{_SHUFFLES[op.mode]}.i32", self.members, *operands, i32(clamp))
                 ]
             case NativeReduce():
                 type = op.results[0].type
                 is_unsigned = op.opcode in (Opcode.MIN, Opcode.MAX) and not type.is_signed
                 name = _FLOAT_REDUX[op.opcode] if type.is_float else f"u{op.opcode}" if is_unsigned else op.opcode
-                return [w.call(operands[0].type, f"llvm.nvvm.redux.sync.{name}", operands[0], _FULL_MASK)]
+                return [w.call(operands[0].type, f"llvm.nvvm.redux.sync.{name}", operands[0], self.members)]
             case Vote():
                 return [
                     w.call(
-                        "i32" if op.kind == "ballot" else "i1", f"llvm.nvvm.vote.{op.kind}.sync", _FULL_MASK, *operands
+                        "i32" if op.kind == "ballot" else "i1",
+                        f"llvm.nvvm.vote.{op.kind}.sync",
+                        self.members,
+                        *operands,
                     )
                 ]
             case MatrixProduct():
@@ -176,7 +196,7 @@ class NvptxEmitter(KernelEmitter):
             case Mark():
                 return [self._mark(op, operands[0])]
             case PredicatedStore():
-                self._publish(op, *operands)
+                self._predicated_store(op, *operands)
             case ClusterBarrier(step="announce"):
                 cluster.announce(w, self._rank(), self._mailboxes(), op.order)
             case ClusterBarrier():
@@ -186,13 +206,16 @@ class NvptxEmitter(KernelEmitter):
                     w, self._rank(), self.pointers[op.mailbox], self.kernel.cluster, op.order, *operands
                 )
                 if self.kernel.threads <= 32:  # no block barrier comes between these reads and the next run
-                    w.call("void", "llvm.nvvm.bar.warp.sync", _FULL_MASK)
+                    w.call("void", "llvm.nvvm.bar.warp.sync", self.members)
                 return words
             case Fence():
                 self._fence(op)
-            case _:
-                assert isinstance(op, Barrier), op
+            case Barrier():
                 w.call("void", "llvm.nvvm.barrier.cta.sync.aligned.all", i32(0))
+            case RowMove():
+                raise cannot_spell(op, self.target)
+            case _:
+                assert_never(op)
         return []
 
     def _special(self, register: str, axis: int) -> Typed:
@@ -222,7 +245,7 @@ class NvptxEmitter(KernelEmitter):
         moved = w.assembly(carried.type, text, f"={constraint},{constraint}", [carried], _MARK_EFFECTS)
         return w.cast("trunc" if bits == 8 else "bitcast", moved, value.type)
 
-    def _publish(self, op: PredicatedStore, condition: Typed, index: Typed, *words: Typed) -> None:
+    def _predicated_store(self, op: PredicatedStore, condition: Typed, index: Typed, *words: Typed) -> None:
         w = self.w
         address = w.cast("ptrtoint", self.address(op.array, [w.cast("zext", index, "i64")]), "i64")
         sources = ", ".join(f"${position + 2}" for position in range(len(words)))

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import assert_never
 
+from reducegen.backends.errors import cannot_spell
 from reducegen.backends.spirv.memory import SUBGROUP, WORKGROUP, Memory
 from reducegen.backends.spirv.regions import RegionEmitter
 from reducegen.backends.spirv.scalars import native_operation
-from reducegen.backends.spirv.unfused import Unfused
+from reducegen.backends.spirv.workarounds import DriverWorkarounds
 from reducegen.backends.spirv.writer import FunctionWriter, Id, ModuleWriter
 from reducegen.ir.ops import (
     TRUE,
@@ -17,6 +19,9 @@ from reducegen.ir.ops import (
     Assert,
     Atomic,
     Barrier,
+    ClusterBarrier,
+    ClusterGather,
+    Collective,
     Compute,
     Coordinate,
     Exit,
@@ -26,6 +31,7 @@ from reducegen.ir.ops import (
     Load,
     Loop,
     Mark,
+    MatrixProduct,
     NativeReduce,
     Op,
     Opcode,
@@ -33,7 +39,9 @@ from reducegen.ir.ops import (
     PredicatedStore,
     Print,
     Region,
+    RowMove,
     Shuffle,
+    ShuffleCall,
     ShuffleMode,
     Store,
     Vote,
@@ -71,18 +79,20 @@ def _reduces(region: Region) -> bool:
 class _KernelEmitter(RegionEmitter):
     def __init__(self, module: ModuleWriter, kernel: Kernel, target: Target, fast_math: bool) -> None:
         super().__init__(FunctionWriter(module, module.fresh("kernel"), module.declare("%void", "OpTypeVoid"), []))
-        self.kernel, self.size, self.fast_math = kernel, target.subgroup_size, fast_math
+        self.kernel, self.target, self.fast_math = kernel, target, fast_math
         self.memory = Memory(kernel, self)
         module.require("GroupNonUniform")
         self.lane = self.memory.built_in("SubgroupLocalInvocationId")
         self.grid_dim, self.block_id = (self.memory.built_in(name, 3) for name in ("NumWorkgroups", "WorkgroupId"))
-        self.unfused = Unfused(self, self.grid_dim, self.block_id)
+        self.workarounds = DriverWorkarounds(self, self.grid_dim, self.block_id)
 
     def entry_point(self) -> None:
         kernel, module, w = self.kernel, self.module, self.w
         scalars = [item.value for item in kernel.launch_parameters if isinstance(item, Argument)]
         self.values.update((value, self.memory.argument(at, value.type)) for at, value in enumerate(scalars))
-        if kernel.threads % self.size:  # Mesa 22's lavapipe runs loops for the lanes that the last subgroup lacks
+        if (
+            kernel.threads % self.target.subgroup_size
+        ):  # Mesa 22's lavapipe runs loops for the lanes that the last subgroup lacks
             self.enters_loops = w.binary("OpULessThan", self._rank(), module.u32(kernel.threads))
         self.region(kernel.prologue)
         self.region(kernel.body)
@@ -140,20 +150,24 @@ class _KernelEmitter(RegionEmitter):
                 w.start(leave)
                 w.do("OpReturn")
                 w.start(stay)
-            case _:
+            case If() | Loop():
                 return super().operation(op, operands)
+            case Collective() | ShuffleCall() | RowMove() | MatrixProduct() | ClusterBarrier() | ClusterGather():
+                raise cannot_spell(op, self.target)
+            case _:
+                assert_never(op)
         return []
 
     def _as_if_by_lane(self, condition: Id) -> Id:
         """NVIDIA's driver 580 can skip a group reduction under a condition that it knows to be uniform."""
-        w, lane = self.w, self.unfused.hidden(self.lane, U32)
+        w, lane = self.w, self.workarounds.hidden(self.lane, U32)
         return w.binary("OpLogicalAnd", condition, w.binary("OpINotEqual", lane, self.module.u32(2**32 - 1)))
 
     def _compute(self, op: Compute, operands: list[Id]) -> Id:
         source, result = op.operands[-1].type, op.results[0].type
         if self.fast_math and source.is_float and op.opcode in (Opcode.ADD, Opcode.SUB, Opcode.MUL):
             return native_operation(self.w, op.opcode, source, result, operands, may_fuse=True)
-        return self.unfused.compute(op.opcode, source, result, operands)
+        return self.workarounds.compute(op.opcode, source, result, operands)
 
     def _access(self, op: Load | Store | Aligned | Atomic | PredicatedStore, offset: Id, values: list[Id]) -> list[Id]:
         match op:
@@ -187,7 +201,7 @@ class _KernelEmitter(RegionEmitter):
 
     def _rank(self) -> Id:
         """Not LocalInvocationIndex, which Vulkan does not tie to the lanes."""
-        first = self.w.binary("OpIMul", self.memory.built_in("SubgroupId"), self.module.u32(self.size))
+        first = self.w.binary("OpIMul", self.memory.built_in("SubgroupId"), self.module.u32(self.target.subgroup_size))
         return self.w.binary("OpIAdd", first, self.lane)
 
     def _across(self, capability: str, name: str, type: str, *operands: object) -> Id:

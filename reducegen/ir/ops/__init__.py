@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from reducegen.ir.ops.collectives import Collective, Kind, Monoid, ShuffleCall, ShuffleMode, Strategy, Vote
 from reducegen.ir.ops.control import Assert, Exit, If, Loop, Print
 from reducegen.ir.ops.kernel import Argument, Assumptions, Kernel
-from reducegen.ir.ops.memory import VECTOR_BYTES, Aligned, Atomic, AtomicOperator, Barrier, Fence, Load, Order, Store
+from reducegen.ir.ops.memory import Aligned, Atomic, AtomicOperator, Barrier, Fence, Load, Order, Store
 from reducegen.ir.ops.operation import Effect, Region, Scope
 from reducegen.ir.ops.primitives import (
     ClusterBarrier,
@@ -25,7 +25,7 @@ from reducegen.ir.ops.primitives import (
     Shuffle,
 )
 from reducegen.ir.ops.scalars import APPROXIMATIONS, COMPARISONS, Compute, Coordinate, Opcode
-from reducegen.ir.ops.values import FALSE, TRUE, Array, Const, Operand, Value
+from reducegen.ir.ops.values import FALSE, TRUE, VECTOR_BYTES, Array, Const, Operand, Value
 
 __all__ = [
     "APPROXIMATIONS",
@@ -111,23 +111,21 @@ Op = (
 
 
 def regions(op: Op) -> tuple[Region, ...]:
-    if isinstance(op, If):
-        return op.then, op.otherwise
-    return (op.body,) if isinstance(op, Loop) else ()
+    return op.regions
 
 
 def walk(region: Region) -> Iterator[Op]:
     """Every operation in a region, nested ones too, in order."""
     for op in region.ops:
         yield op
-        for inner in regions(op):
+        for inner in op.regions:
             yield from walk(inner)
 
 
 def uses(op: Op) -> Iterator[Operand]:
     """Everything that an operation reads, inside its regions too."""
     yield from op.operands
-    for region in regions(op):
+    for region in op.regions:
         yield from region.yields
         for inner in region.ops:
             yield from uses(inner)
@@ -136,7 +134,7 @@ def uses(op: Op) -> Iterator[Operand]:
 def all_effects(op: Op) -> Effect:
     """Of an operation and of everything in its regions."""
     effects = op.effects
-    for region in regions(op):
+    for region in op.regions:
         for inner in region.ops:
             effects |= all_effects(inner)
     return effects

@@ -19,6 +19,10 @@ class If(Operation):
 
     effects: ClassVar = Effect.NONE
 
+    @property
+    def regions(self) -> tuple[Region, ...]:
+        return self.then, self.otherwise
+
 
 @dataclass(frozen=True, slots=True, eq=False, kw_only=True)
 class Loop(Operation):
@@ -31,6 +35,10 @@ class Loop(Operation):
     exits: tuple[Span, ...] = ()
 
     effects: ClassVar = Effect.DIVERTS
+
+    @property
+    def regions(self) -> tuple[Region, ...]:
+        return (self.body,)
 
 
 @dataclass(frozen=True, slots=True, eq=False, kw_only=True)

@@ -47,6 +47,7 @@ class Kernel:
     # Whether an integer division by zero or of the lowest by -1, and a shift by the width or more, are undefined.
     # The passes set this, once they have guarded each one.
     is_guarded: bool = False
+    dynamic_shared_bytes: int = 0  # if any, the launch supplies them, and they hold every shared array but scratch
 
     @property
     def launch_parameters(self) -> tuple[Array | Argument, ...]:

@@ -9,8 +9,6 @@ from typing import ClassVar, Literal
 from reducegen.ir.ops.operation import Effect, Operation, Scope
 from reducegen.ir.ops.values import Array
 
-VECTOR_BYTES = 16  # the widest access, and the alignment of every shared array
-
 
 class Order(StrEnum):
     PLAIN = auto()  # not atomic: it is a race if another thread's write is not ordered with it

@@ -53,6 +53,10 @@ class Operation:
     span: Span
 
     @property
+    def regions(self) -> tuple[Region, ...]:
+        return ()
+
+    @property
     def effects(self) -> Effect:
         """Its own, apart from those of the operations in its regions."""
         raise NotImplementedError

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
 from reducegen.errors import Span
 from reducegen.ir.types import BOOL, Number, Scalar
+
+VECTOR_BYTES = 16  # the widest access, and the alignment of every shared array
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -50,3 +53,13 @@ class Array:
     is_scratch: bool = False  # a shared array that a recipe adds
     strides: tuple[Operand, ...] | None = None  # i64, in elements; with none, the array is row-major and has no gaps
     alignment: int | None = None  # bytes that its address is a multiple of, where more is known than the element's size
+
+    @property
+    def shared_bytes(self) -> int:
+        """Of a shared array."""
+        return math.prod(size.bits for size in self.shape if isinstance(size, Const)) * self.element.bytes
+
+    @property
+    def padded_bytes(self) -> int:
+        """From the start of a shared array to that of the next."""
+        return self.shared_bytes + -self.shared_bytes % VECTOR_BYTES

@@ -19,7 +19,7 @@ from reducegen.ir.ops import Opcode
 from reducegen.ir.types import U32, Scalar
 
 
-class Unfused:
+class DriverWorkarounds:
     def __init__(self, code: RegionEmitter, grid_dim: Id, block_id: Id) -> None:
         self.code, self.w = code, code.w
         w, word = code.w, code.module.held(U32)
