@@ -5,35 +5,22 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 from reducegen.errors import CompileError, Span
-from reducegen.frontend.items import Item, Located, Registers, Type, describe
+from reducegen.frontend.context import Context
+from reducegen.frontend.items import Builtin, Item, Located, Registers, describe
 from reducegen.frontend.registers import each
 from reducegen.grammar import tree
 from reducegen.ir.builder import Builder
 from reducegen.ir.types import Scalar
-from reducegen.targets import Target
 
 Word = TypeVar("Word", bound=StrEnum)
 
 
-class Host(Protocol):
-    """What handlers need of the translator."""
-
-    builder: Builder
-    target: Target
-
-    def apply(self, callee: Located, arguments: Sequence[Located], span: Span) -> Item: ...
-
-    def operand_type(self, combiner: Located, value: Located) -> Type: ...
-
-    def call_library(self, file: str, name: str, arguments: Sequence[Located], span: Span) -> Item: ...
-
-
 @dataclass(frozen=True, slots=True)
 class Call:
-    host: Host
+    cx: Context
     name: str
     span: Span
     positional: Sequence[Located]
@@ -43,7 +30,7 @@ class Call:
 
     @property
     def builder(self) -> Builder:
-        return self.host.builder
+        return self.cx.builder
 
     def arguments(self, *names: str, optional: str | None = None) -> list[Located]:
         """The arguments in order, given by position or by name. The optional one comes last, if it was given."""
@@ -87,9 +74,18 @@ def on_each_element(handler: Handler, call: Call) -> Item:
 
     def one(*given: Located) -> Item:
         keywords = dict(zip(call.keywords, given[count:], strict=True))
-        return handler(Call(call.host, call.name, call.span, given[:count], keywords))
+        return handler(Call(call.cx, call.name, call.span, given[:count], keywords))
 
     return each(values, call.span, one)
+
+
+def apply(cx: Context, callee: Located, arguments: Sequence[Located]) -> Item:
+    return cx.recursion.call(callee, Call(cx, name_of(callee.item), callee.span, arguments, {}))
+
+
+def name_of(callee: Item) -> str:
+    """Empty for what the language does not define."""
+    return callee.name if isinstance(callee, Builtin | Scalar) else ""
 
 
 def type_argument(value: Located) -> Scalar:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 
 from reducegen.errors import CompileError, Span
+from reducegen.frontend.context import Context
 from reducegen.frontend.items import (
     Item,
     Literal,
@@ -18,7 +19,7 @@ from reducegen.frontend.items import (
     Untyped,
     describe,
 )
-from reducegen.ir.builder import Builder
+from reducegen.grammar import tree
 from reducegen.ir.ops import Const, Operand
 from reducegen.ir.types import BOOL, F32, I32, I64, U64, Scalar
 
@@ -56,27 +57,27 @@ def type_of(value: Located) -> Type:
     raise CompileError(f"expected a value, found {describe(item)}", value.span)
 
 
-def settle(b: Builder, value: Located) -> Item:
-    return coerce(b, value, type_of(value))
+def settle(cx: Context, value: Located) -> Item:
+    return coerce(cx, value, type_of(value))
 
 
-def coerce(b: Builder, value: Located, type: Type) -> Item:
+def coerce(cx: Context, value: Located, type: Type) -> Item:
     item = value.item
     if isinstance(type, Scalar):
-        return coerce_scalar(b, value, type)
+        return coerce_scalar(cx, value, type)
     if isinstance(type, tuple) and isinstance(item, tuple) and len(item) == len(type):
-        return tuple(coerce(b, Located(part, value.span), wanted) for part, wanted in zip(item, type, strict=True))
+        return tuple(coerce(cx, Located(part, value.span), wanted) for part, wanted in zip(item, type, strict=True))
     if isinstance(type, RegistersType) and isinstance(item, Registers) and item.shape == type.shape:
         if isinstance(first := item.elements[0], Operand) and first.type is type.element:
             return item
-        elements = (coerce_scalar(b, Located(part, value.span), type.element) for part in item.elements)
+        elements = (coerce_scalar(cx, Located(part, value.span), type.element) for part in item.elements)
         return Registers(tuple(elements), type.shape)
     if isinstance(type, RegistersType) and isinstance(item, Operand | Untyped):
-        return Registers((coerce_scalar(b, value, type.element),) * type.length, type.shape)
+        return Registers((coerce_scalar(cx, value, type.element),) * type.length, type.shape)
     raise CompileError(f"expected {type}, found {describe(item)}", value.span)
 
 
-def coerce_scalar(b: Builder, value: Located, type: Scalar) -> Operand:
+def coerce_scalar(cx: Context, value: Located, type: Scalar) -> Operand:
     item = value.item
     if isinstance(item, Operand) and item.type is type:
         return item
@@ -85,7 +86,7 @@ def coerce_scalar(b: Builder, value: Located, type: Scalar) -> Operand:
     if isinstance(item, Pending) and type is not BOOL:
         return item.build(type)
     if isinstance(item, Operand) and is_lossless(item, type):
-        return b.convert(item, type)
+        return cx.builder.convert(item, type)
     hint = None
     if isinstance(item, Operand | Untyped):
         hint = "compare it, as in `x != 0`" if type is BOOL else f"convert it with `{type}(...)`"
@@ -116,19 +117,19 @@ def _fit(literal: Literal, type: Scalar, span: Span) -> Const:
     return result
 
 
-def scalar(b: Builder, value: Located) -> Operand:
-    return coerce_scalar(b, value, common_scalar([value], value.span))
+def scalar(cx: Context, value: Located) -> Operand:
+    return coerce_scalar(cx, value, common_scalar([value], value.span))
 
 
-def integer(b: Builder, value: Located, what: str) -> Operand:
-    operand = scalar(b, value)
+def integer(cx: Context, value: Located, what: str) -> Operand:
+    operand = scalar(cx, value)
     if not operand.type.is_integer:
         raise CompileError(f"{what} must be an integer, not {operand.type}", value.span)
     return operand
 
 
-def constant_integer(b: Builder, value: Located, what: str) -> int:
-    operand = integer(b, value, what)
+def constant_integer(cx: Context, value: Located, what: str) -> int:
+    operand = integer(cx, value, what)
     if not isinstance(operand, Const):
         raise NotConstant(what, value.span, [operand])
     return int(operand.number)
@@ -165,13 +166,13 @@ def common_type(values: Sequence[Located], span: Span) -> Type:
 
 
 def lift(
-    b: Builder, values: Sequence[Located], span: Span, apply: Callable[..., Operand], default: Scalar | None = None
+    cx: Context, values: Sequence[Located], span: Span, apply: Callable[..., Operand], default: Scalar | None = None
 ) -> Operand | Pending:
     """Applies a function to scalars brought to one type. If none has a type, the result waits for one too."""
 
     def build(type: Scalar) -> Operand:
-        operands = [coerce_scalar(b, value, type) for value in values]
-        b.span = span
+        operands = [coerce_scalar(cx, value, type) for value in values]
+        cx.builder.span = span
         return apply(*operands)
 
     type = common_scalar(values, span)
@@ -180,5 +181,14 @@ def lift(
     return build(type)
 
 
-def lift_pairwise(b: Builder, values: Sequence[Located], span: Span, apply: Callable[..., Operand]) -> Item:
-    return lift(b, values, span, lambda *operands: reduce(apply, operands))
+def lift_pairwise(cx: Context, values: Sequence[Located], span: Span, apply: Callable[..., Operand]) -> Item:
+    return lift(cx, values, span, lambda *operands: reduce(apply, operands))
+
+
+def condition(cx: Context, node: tree.Expression) -> Operand:
+    cx.budget.steps += len(cx.builder.variables) // 32  # a branch copies and merges them all
+    value = cx.value(node)
+    if isinstance(value.item, Registers):
+        hint = "on register arrays, use `where(mask, a, b)`, `&` and `|`; `thread.reduce_or(mask)` gives one bool"
+        raise CompileError(f"expected bool, found {describe(value.item)}", value.span, hint=hint)
+    return coerce_scalar(cx, value, BOOL)

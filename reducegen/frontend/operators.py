@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from reducegen import limits
 from reducegen.errors import CompileError, Span
 from reducegen.frontend.coercion import coerce_scalar, common_scalar, integer, lift
+from reducegen.frontend.context import Context
 from reducegen.frontend.items import Item, Literal, Located
 from reducegen.frontend.registers import each
 from reducegen.ir.builder import Builder
@@ -44,27 +45,33 @@ def require_kind(type: Scalar, kinds: tuple[str, ...], what: str, span: Span) ->
         raise CompileError(f"`{what}` does not take {type}", span, hint=hint)
 
 
-def operate(b: Builder, symbol: str, values: Sequence[Located], span: Span) -> Item:
-    b.span = span
+def operate(cx: Context, symbol: str, values: Sequence[Located], span: Span) -> Item:
+    cx.builder.span = span
     if len(values) == 1:
-        return each(values, span, lambda value: _unary(b, symbol, value, span))
-    return each(values, span, lambda left, right: _binary(b, symbol, left, right, span))
+        return each(values, span, lambda value: _unary(cx, symbol, value, span))
+    return each(values, span, lambda left, right: _binary(cx, symbol, left, right, span))
 
 
-def _unary(b: Builder, symbol: str, value: Located, span: Span) -> Item:
+def _unary(cx: Context, symbol: str, value: Located, span: Span) -> Item:
     if symbol == "!":
-        return b.not_(coerce_scalar(b, value, BOOL))
+        return cx.builder.not_(coerce_scalar(cx, value, BOOL))
     if symbol != "~" and isinstance(value.item, Literal):
         return Literal(-value.item.number, value.item.truncated) if symbol == "-" else value.item
 
     def apply(operand: Operand) -> Operand:
         require_kind(operand.type, _INTEGERS if symbol == "~" else _NUMBERS, symbol, span)
-        return b.not_(operand) if symbol == "~" else b.compute(Opcode.NEG, operand) if symbol == "-" else operand
+        return (
+            cx.builder.not_(operand)
+            if symbol == "~"
+            else cx.builder.compute(Opcode.NEG, operand)
+            if symbol == "-"
+            else operand
+        )
 
-    return lift(b, [value], span, apply)
+    return lift(cx, [value], span, apply)
 
 
-def _binary(b: Builder, symbol: str, left: Located, right: Located, span: Span) -> Item:
+def _binary(cx: Context, symbol: str, left: Located, right: Located, span: Span) -> Item:
     opcode, kinds = _BINARY[symbol]
     if symbol in (">", ">="):
         left, right = right, left
@@ -77,16 +84,16 @@ def _binary(b: Builder, symbol: str, left: Located, right: Located, span: Span) 
         require_kind(first.type, kinds, symbol, span)
         if opcode in (Opcode.DIV, Opcode.REM) and second.type.is_integer and second == Const(second.type, 0):
             raise CompileError("division by zero", span)
-        return b.compute(opcode, first, second)
+        return cx.builder.compute(opcode, first, second)
 
     if opcode in (Opcode.SHL, Opcode.SHR):
-        count = integer(b, right, "a shift count")
-        return lift(b, [left], span, lambda value: apply(value, _shift_count(b, count, value.type)))
+        count = integer(cx, right, "a shift count")
+        return lift(cx, [left], span, lambda value: apply(value, _shift_count(cx.builder, count, value.type)))
     if opcode in COMPARISONS:
         types = {side.item.type for side in (left, right) if isinstance(side.item, Operand)}
         type = I64 if types == {I32, U32} else common_scalar([left, right], span)
-        return apply(coerce_scalar(b, left, type), coerce_scalar(b, right, type))
-    return lift(b, [left, right], span, apply)
+        return apply(coerce_scalar(cx, left, type), coerce_scalar(cx, right, type))
+    return lift(cx, [left, right], span, apply)
 
 
 def _shift_count(b: Builder, count: Operand, type: Scalar) -> Operand:

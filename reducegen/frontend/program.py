@@ -3,19 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from reducegen import limits
 from reducegen.errors import CompileError, CompileWarning, ErrorList, LimitError, Source
+from reducegen.frontend.annotations import declared_type
+from reducegen.frontend.calls import apply
+from reducegen.frontend.context import Context, Frame, Recursion
+from reducegen.frontend.declarations import declare
+from reducegen.frontend.dispatch import dispatch
+from reducegen.frontend.expressions import evaluate
 from reducegen.frontend.functions import always_returns
 from reducegen.frontend.items import Broken, Function, Located, Mutable, Scope, assemble, scalars_in
-from reducegen.frontend.kernels import Translator
+from reducegen.frontend.kernels import translate_kernel
+from reducegen.frontend.statements import translate
 from reducegen.grammar import tree
 from reducegen.grammar.parse import parse
+from reducegen.ir.builder import Builder
 from reducegen.ir.ops import Kernel, Value
 from reducegen.ir.signature import Binding, Parameter, Signature
 from reducegen.targets import Target
+
+_RECURSION = Recursion(evaluate, translate, dispatch)
 
 
 class Program:
@@ -49,7 +59,7 @@ class Program:
 
     def translate(self, name: str, bindings: Mapping[str, Binding]) -> Kernel:
         definition = self.kernels[name]
-        return self._translator(definition).kernel(definition, bindings)
+        return translate_kernel(self._context(definition), definition, bindings)
 
     def signature(self, name: str) -> Signature:
         definition = self.kernels[name]
@@ -76,12 +86,12 @@ class Program:
         definition, span = function.definition, function.definition.span
         if definition.generics or any(isinstance(parameter.type, tree.Index) for parameter in definition.parameters):
             return
-        translator = self._translator(definition)
-        translator.block, translator.own_calls = (1024, 1, 1), 1
-        with translator.errors:
-            types = [translator.type(parameter.type) for parameter in definition.parameters]
+        cx = self._context(definition)
+        cx.block, cx.own_calls = (1024, 1, 1), 1
+        with cx.errors:
+            types = [declared_type(cx, parameter.type) for parameter in definition.parameters]
             arguments = [Located(assemble(type, map(Value, scalars_in(type))), span) for type in types]
-            translator.apply(Located(function, span), arguments, span)
+            apply(cx, Located(function, span), arguments)
 
     def _define(self, node: tree.Function | tree.Kernel) -> None:
         if isinstance(node, tree.Kernel):
@@ -92,20 +102,20 @@ class Program:
         if node.result and not always_returns(node.body):
             raise CompileError(f"`{node.name}` can reach its end without a `return`", node.span)
 
-    def _translator(self, node: tree.Node) -> Translator:
-        return Translator(self.target, self.scope, node.span, lambda file: _math_library(file, self.target))
+    def _context(self, node: tree.Node) -> Context:
+        b, library = Builder(node.span), partial(_math_library, target=self.target)
+        return Context(_RECURSION, self.target, library, b, Scope(self.scope), Frame.new(b))
 
     def _define_constant(self, node: tree.Declare) -> None:
-        translator = self._translator(node)
-        translator.scope = Scope(self.scope)
+        cx = self._context(node)
         assert isinstance(node.pattern, tree.Name)
         try:
-            translator.declare(node)
+            declare(cx, node)
         except CompileError as error:
             self.scope.names.setdefault(node.pattern.text, Broken(error))
             raise
-        if node.pattern.text in translator.scope.names:
-            self.scope.declare(node.pattern.text, translator.value(node.pattern).item, node.pattern.span)
+        if node.pattern.text in cx.scope.names:
+            self.scope.declare(node.pattern.text, cx.value(node.pattern).item, node.pattern.span)
 
     def _import(self, node: tree.Import, imports: dict[Path, Program | None]) -> None:
         path = (self.source.path.parent if self.source.path else Path()) / node.path

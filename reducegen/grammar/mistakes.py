@@ -28,8 +28,8 @@ _EXPECTATIONS = {
     "STRING": "a quoted path",
 }
 _TYPE = r"(?:void|auto|bool|char|short|int|long|unsigned|half|float|double|size_t|u?int\d+_t|[iuf](?:8|16|32|64)|bf16)"
-# What people write out of habit from CUDA, Rust and Python. The first pattern that the line holds gives the hint.
-_HABITS = {
+# What people write in CUDA, Rust and Python. The first pattern that the line holds gives the hint.
+_FOREIGN_SYNTAX = {
     r"__global__|@triton|@cuda": "a kernel is `kernel name(x: f32[n], y: out f32[n]) grid(...) block(...) { ... }`",
     r"__device__|^\s*(def|inline|static)\s": "a function is `fn name(x: f32) -> f32 { ... }`",
     r"^\s*template\b": "type and constant parameters follow the name: `kernel name<T, const N: i32 = 4>(...)`",
@@ -61,7 +61,7 @@ _COMMENT_OR_TEXT = r'//[^\n]*|/\*[\s\S]*?(?:\*/|\Z)|"[^"\n]*"'
 _DEFINITION = r"(?m)^[ \t]*(?=(?:kernel|fn|__global__|__device__)[ \t]+\w)"
 _RESTART = rf"{_DEFINITION}|(?:;|\}}(?!\s*else\b))[^\S\n]*$"
 _LONGEST_QUOTE = 40
-_LINE_REACH = 200  # characters on each side of an error in which a habit is looked for
+_LINE_REACH = 200  # characters on each side of an error in which foreign syntax is looked for
 
 
 def syntax_errors(parser: Lark, source: Source, mistake: Mistake) -> Iterator[CompileError]:
@@ -89,9 +89,9 @@ def syntax_errors(parser: Lark, source: Source, mistake: Mistake) -> Iterator[Co
 
 def _worded(source: Source, code: str, mistake: Mistake, place: int) -> CompileError:
     line = code[max(0, place - _LINE_REACH) : place].rpartition("\n")[2] + code[place:][:_LINE_REACH].partition("\n")[0]
-    habit = next((hint for pattern, hint in _HABITS.items() if re.search(pattern, line)), None)
+    advice = next((hint for pattern, hint in _FOREIGN_SYNTAX.items() if re.search(pattern, line)), None)
     if isinstance(mistake, UnexpectedCharacters):
-        return _stray_character(source, place, habit)
+        return _stray_character(source, place, advice)
     token, accepted = mistake.token, mistake.accepts or mistake.expected
     if "LET" in accepted:
         wanted = "a statement or `}`"
@@ -104,23 +104,23 @@ def _worded(source: Source, code: str, mistake: Mistake, place: int) -> CompileE
     found = "the end of the file" if token.type == "$END" else f"`{quoted}`"
     span, end_before = _span(source, place, len(token)), len(code[:place].rstrip())
     if token in ("<", ">", "<=", ">=", "==", "!=") and "AND" in accepted:
-        habit = habit or "comparisons do not chain; join them with `&&`"
+        advice = advice or "comparisons do not chain; join them with `&&`"
     elif re.fullmatch(r"\s*(kernel|fn)", code[code.rfind("\n", 0, end_before) + 1 : end_before]) and wanted == "`;`":
         return CompileError("a `}` is missing before this definition", span)
     elif wanted == "`;`" and "\n" in code[end_before:place]:
-        span, habit = _span(source, end_before, 1), None
-    return CompileError(f"expected {wanted}, found {found}", span, hint=habit)
+        span, advice = _span(source, end_before, 1), None
+    return CompileError(f"expected {wanted}, found {found}", span, hint=advice)
 
 
-def _stray_character(source: Source, place: int, habit: str | None) -> CompileError:
+def _stray_character(source: Source, place: int, advice: str | None) -> CompileError:
     span, character = _span(source, place, 1), source.text[place]
     if source.text.startswith("/*", place):
         return CompileError("this comment is never closed", span, hint="end it with `*/`")
     if character == '"':
         return CompileError("this quote is not closed on its line", span)
     if not character.isascii():
-        habit = "names and operators are ASCII; comments and quoted text may hold any character"
-    return CompileError(f"unexpected character {character!r}", span, hint=habit)
+        advice = "names and operators are ASCII; comments and quoted text may hold any character"
+    return CompileError(f"unexpected character {character!r}", span, hint=advice)
 
 
 def _span(source: Source, place: int, length: int) -> Span:

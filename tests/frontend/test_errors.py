@@ -1,10 +1,10 @@
-"""Errors that teach: several in one run, near names, and habits from CUDA, Triton, Rust and Python."""
+"""Errors that teach: several in one run, near names, and spellings from CUDA, Triton, Rust and Python."""
 
 import pytest
 
 import reducegen
 from reducegen import CompileError, limits
-from reducegen.frontend.habits import _HABITS
+from reducegen.frontend.hints import _FOREIGN_NAMES
 from reducegen.frontend.names import GLOBALS, MEMBERS
 from support import cli
 
@@ -94,7 +94,7 @@ def test_the_near_name_is_offered(written, near):
 
 
 @pytest.mark.parametrize(
-    ("habit", "ours"),
+    ("foreign", "ours"),
     [
         ("threadIdx.x", "thread_id.x"),
         ("blockDim.y", "block_dim.y"),
@@ -115,13 +115,15 @@ def test_the_near_name_is_offered(written, near):
         ("tl.exp", "exp"),
     ],
 )
-def test_a_name_from_elsewhere_is_answered_with_ours(habit, ours):
-    (error,) = errors_of(kernel(f"let r = {habit};"))
+def test_a_name_from_elsewhere_is_answered_with_ours(foreign, ours):
+    (error,) = errors_of(kernel(f"let r = {foreign};"))
     assert error.hint == f"here that is spelled `{ours}`"
 
 
 def test_every_spelling_that_a_hint_offers_exists():
-    offered = {ours.partition("(")[0] for ours in _HABITS.values() if isinstance(ours, str) and "\\1" not in ours}
+    offered = {
+        ours.partition("(")[0] for ours in _FOREIGN_NAMES.values() if isinstance(ours, str) and "\\1" not in ours
+    }
     assert offered - {*GLOBALS, *MEMBERS} == {"true", "false"}
 
 

@@ -105,8 +105,8 @@ def test_a_scalar_function_takes_each_element(on):
 
 def test_a_function_is_translated_once_for_all_the_elements(monkeypatch):
     inlined = []
-    bind = functions.Functions._bind_arguments
-    monkeypatch.setattr(functions.Functions, "_bind_arguments", lambda *a: (inlined.append(a[1].name), bind(*a))[1])
+    bind = functions.bind_arguments
+    monkeypatch.setattr(functions, "bind_arguments", lambda *a: (inlined.append(a[1].name), bind(*a))[1])
     reducegen.compile("kernel k(x: f32[32], y: out f32[32]) grid(1) block(1) { y.store(0, log(x.load<32>(0))); }")
     assert inlined.count("log_f32") <= 1
     assert len(inlined) < 32

@@ -10,9 +10,9 @@ from itertools import groupby
 from reducegen.errors import CompileError, Span
 from reducegen.frontend.calls import Call
 from reducegen.frontend.coercion import coerce_scalar, integer
+from reducegen.frontend.context import Context
 from reducegen.frontend.items import Item, Located, Shape, flatten
 from reducegen.frontend.registers import common_shape, each, spread, stack
-from reducegen.ir.builder import Builder
 from reducegen.ir.ops import TRUE, Array, Operand
 from reducegen.ir.types import BOOL, I64, Scalar
 
@@ -29,37 +29,37 @@ class Address:
         return [flatten(items) for items in zip(*(spread(index, shape) for index in self.indices), strict=True)]
 
 
-def address(b: Builder, array: Array, indices: Sequence[Located], span: Span) -> Address:
+def address(cx: Context, array: Array, indices: Sequence[Located], span: Span) -> Address:
     if len(indices) != len(array.shape):
         hint = f"write `{array.name}[i, j]`, with an index for each axis" if len(indices) < len(array.shape) else None
         raise CompileError(f"`{array.name}` takes {len(array.shape)} index(es), not {len(indices)}", span, hint=hint)
 
     def widened(index: Located) -> Item:
-        return b.convert(integer(b, index, "an index"), I64)
+        return cx.builder.convert(integer(cx, index, "an index"), I64)
 
     wide = tuple(Located(each([index], span, widened), index.span) for index in indices)
     return Address(array, wide, common_shape(wide, span))
 
 
-def typed_elements(b: Builder, value: Located, type: Scalar, shape: Shape) -> list[Operand]:
-    typed = each([value], value.span, lambda element: coerce_scalar(b, element, type))
+def typed_elements(cx: Context, value: Located, type: Scalar, shape: Shape) -> list[Operand]:
+    typed = each([value], value.span, lambda element: coerce_scalar(cx, element, type))
     return flatten(tuple(spread(Located(typed, value.span), shape)))
 
 
-def gather(b: Builder, source: Address, span: Span) -> Item:
-    b.span = span
-    return stack([b.load(source.array, at)[0] for at in source.elements(source.shape)], source.shape, span)
+def gather(cx: Context, source: Address, span: Span) -> Item:
+    cx.builder.span = span
+    return stack([cx.builder.load(source.array, at)[0] for at in source.elements(source.shape)], source.shape, span)
 
 
-def assign(b: Builder, target: Address, value: Located, span: Span) -> None:
+def assign(cx: Context, target: Address, value: Located, span: Span) -> None:
     """`y[i] = value`."""
     if target.shape:
-        values = typed_elements(b, value, target.array.element, target.shape)
+        values = typed_elements(cx, value, target.array.element, target.shape)
     else:
-        values = [coerce_scalar(b, value, target.array.element)]
-    b.span = span
+        values = [coerce_scalar(cx, value, target.array.element)]
+    cx.builder.span = span
     for at, operand in zip(target.elements(target.shape), values, strict=True):
-        b.store(target.array, at, [operand])
+        cx.builder.store(target.array, at, [operand])
 
 
 def scatter(call: Call, array: Array) -> Item:
@@ -69,9 +69,9 @@ def scatter(call: Call, array: Array) -> Item:
         hint = f"call it as `{array.name}.scatter(index, value, where=mask)`"
         raise CompileError("`scatter` takes an index for each axis, a value, and `where=`", call.span, hint=hint)
     b, (*indices, value) = call.builder, call.positional
-    target = address(b, array, indices, call.span)
+    target = address(call.cx, array, indices, call.span)
     shape = common_shape([*call.positional, *call.keywords.values()], call.span)
-    pairs = zip(target.elements(shape), typed_elements(b, value, array.element, shape), strict=True)
+    pairs = zip(target.elements(shape), typed_elements(call.cx, value, array.element, shape), strict=True)
     where_masked(call, shape, [partial(b.store, array, at, [operand]) for at, operand in pairs])
     return ()
 
@@ -79,7 +79,7 @@ def scatter(call: Call, array: Array) -> Item:
 def where_masked(call: Call, shape: Shape, stores: Sequence[Callable[[], object]]) -> None:
     """Runs the store of each element at which `where=` holds. Neighbours with the same flag share a branch."""
     b = call.builder
-    flags = typed_elements(b, call.keywords.get("where") or Located(TRUE, call.span), BOOL, shape)
+    flags = typed_elements(call.cx, call.keywords.get("where") or Located(TRUE, call.span), BOOL, shape)
     b.span = call.span
 
     def run(group: Iterable[tuple[Operand, Callable[[], object]]]) -> None:

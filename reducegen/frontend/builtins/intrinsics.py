@@ -9,6 +9,7 @@ from functools import partial
 from reducegen.errors import CompileError
 from reducegen.frontend.calls import Call, Handler, type_argument
 from reducegen.frontend.coercion import coerce_scalar, lift, lift_pairwise, scalar
+from reducegen.frontend.functions import call_library
 from reducegen.frontend.items import Item, Literal, Located, Pending
 from reducegen.frontend.operators import require_kind
 from reducegen.ir.builder import Builder
@@ -40,16 +41,16 @@ def conversion(call: Call, type: Scalar) -> Item:
         return convert(Const.of(F64, item.number), type)
     if isinstance(item, Pending) and type is not BOOL and type.is_float == item.default.is_float:
         return item.build(type)
-    return b.convert(scalar(b, value), type)
+    return b.convert(scalar(call.cx, value), type)
 
 
 def _bitcast(call: Call) -> Item:
     value, target = call.arguments("value", "type")
     type = type_argument(target)
     if isinstance(value.item, Literal) and isinstance(value.item.number, int) and value.item.number >= 0:
-        operand = coerce_scalar(call.builder, value, unsigned(max(8, type.bits)))
+        operand = coerce_scalar(call.cx, value, unsigned(max(8, type.bits)))
     else:
-        operand = scalar(call.builder, value)
+        operand = scalar(call.cx, value)
     if operand.type.bits != type.bits:
         raise CompileError(f"cannot bitcast {operand.type} to {type}: their sizes differ", call.span)
     return call.builder.bitcast(operand, type)
@@ -60,7 +61,7 @@ def _saturate(call: Call) -> Item:
     value, target = call.arguments("value", "type")
     b, type = call.builder, type_argument(target)
     require_kind(type, _INTEGERS, call.name, target.span)
-    operand = scalar(b, value)
+    operand = scalar(call.cx, value)
     if operand.type.is_float:
         return b.convert(b.compute(Opcode.ROUND, operand), type)
     if operand.type.lowest < type.lowest:
@@ -84,7 +85,7 @@ def _elementwise(parameters: str, kinds: tuple[str, ...], apply: Opcode | Callab
             return b.compute(apply, *operands) if isinstance(apply, Opcode) else apply(b, *operands)
 
         default = F32 if kinds == _FLOATS else None
-        return lift(call.builder, call.arguments(*parameters.split()), call.span, checked, default)
+        return lift(call.cx, call.arguments(*parameters.split()), call.span, checked, default)
 
     return handle
 
@@ -98,11 +99,11 @@ def _extreme(opcode: Opcode, call: Call) -> Item:
             return call.builder.compute(Opcode.AND if plain is Opcode.MIN else Opcode.OR, a, b)
         return call.builder.compute(opcode if a.type.is_float else plain, a, b)
 
-    return lift_pairwise(call.builder, values, call.span, apply)
+    return lift_pairwise(call.cx, values, call.span, apply)
 
 
 def _predicate(test: Callable[[Builder, Operand], Operand], call: Call) -> Item:
-    operand = scalar(call.builder, call.arguments("x")[0])
+    operand = scalar(call.cx, call.arguments("x")[0])
     return test(call.builder, operand if operand.type.is_float else call.builder.convert(operand, F32))
 
 
@@ -130,7 +131,7 @@ def _in_f32(apply: Callable[..., Operand]) -> Callable[..., Operand]:
 def _library(file: str, parameters: str, call: Call) -> Item:
     def apply(b: Builder, *operands: Operand) -> Operand:
         arguments = [Located(operand, call.span) for operand in operands]
-        result = call.host.call_library(file, f"{call.name}_{operands[0].type}", arguments, call.span)
+        result = call_library(call.cx, file, f"{call.name}_{operands[0].type}", arguments, call.span)
         assert isinstance(result, Operand)
         return result
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from functools import partial
 
 from reducegen.errors import CompileError
+from reducegen.frontend.builtins.combiners import Combination, arg_combination, builtin_combination, user_combination
 from reducegen.frontend.calls import Call, Handler
 from reducegen.frontend.coercion import NotConstant, coerce_scalar, constant_integer
-from reducegen.frontend.combiners import Combination, arg_combination, builtin_combination, user_combination
 from reducegen.frontend.items import Item, Located, assemble, describe, leaves, scalars_in, with_leaves
 from reducegen.frontend.registers import common_shape, lines, spread, stack
 from reducegen.ir.monoids import ARG_OPERATORS, OPERATORS
@@ -23,7 +23,7 @@ def _arguments(call: Call, *names: str) -> list[Located]:
 def _axes(call: Call, rank: int) -> range:
     if (given := call.keywords.get("axis")) is None:
         return range(rank - 1, rank)
-    numbers = [constant_integer(call.builder, Located(part, given.span), "`axis`") for part in leaves(given.item)]
+    numbers = [constant_integer(call.cx, Located(part, given.span), "`axis`") for part in leaves(given.item)]
     for number in numbers:
         if not -rank <= number < rank:
             raise CompileError(f"axis {number} is out of bounds for a {rank}-D register array", given.span)
@@ -37,7 +37,7 @@ def _axes(call: Call, rank: int) -> range:
 def _keeps_axes(call: Call) -> bool:
     if (given := call.keywords.get("keepdims")) is None:
         return False
-    flag = coerce_scalar(call.builder, given, BOOL)
+    flag = coerce_scalar(call.cx, given, BOOL)
     if not isinstance(flag, Const):
         raise NotConstant("`keepdims`", given.span, [flag])
     return bool(flag.bits)
@@ -50,7 +50,9 @@ def _reduce(call: Call, combination: Combination) -> Item:
         raise CompileError(f"`{call.name}` takes a register array, not {describe(parts[0].item)}", parts[0].span)
     axes, elements = _axes(call, len(shape)), []
     for items in zip(*(spread(part, shape) for part in parts), strict=True):
-        operands = combination.operands(b, [Located(item, part.span) for item, part in zip(items, parts, strict=True)])
+        operands = combination.operands(
+            call.cx, [Located(item, part.span) for item, part in zip(items, parts, strict=True)]
+        )
         elements.append(list(map(b.convert, operands, monoid.types)))
     totals = [
         assemble(combination.type, map(b.convert, combine_all(b, monoid, line), scalars_in(combination.type)))

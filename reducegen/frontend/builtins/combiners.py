@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from reducegen.errors import CompileError
-from reducegen.frontend.calls import Call
+from reducegen.frontend.arguments import operand_type
+from reducegen.frontend.calls import Call, apply
 from reducegen.frontend.coercion import coerce, common_scalar, type_of
+from reducegen.frontend.context import Context
 from reducegen.frontend.items import (
     Function,
     Located,
@@ -18,7 +20,6 @@ from reducegen.frontend.items import (
     flatten,
     scalars_in,
 )
-from reducegen.ir.builder import Builder
 from reducegen.ir.monoids import arg_monoid, builtin_monoid
 from reducegen.ir.ops import Const, Monoid, Operand, Value
 from reducegen.ir.rewrite import is_arithmetic, without_dead_code
@@ -31,10 +32,10 @@ class Combination:
     type: Type  # of one value that is combined, before the monoid widens it
     parts: Sequence[Located]  # for each scalar of that type: a scalar, or a register array of them
 
-    def operands(self, b: Builder, elements: Sequence[Located]) -> list[Operand]:
+    def operands(self, cx: Context, elements: Sequence[Located]) -> list[Operand]:
         """One element of each part, typed."""
         pairs = zip(elements, scalars_in(self.type), strict=True)
-        return [operand for element, type in pairs for operand in flatten(coerce(b, element, type))]
+        return [operand for element, type in pairs for operand in flatten(coerce(cx, element, type))]
 
 
 def _element_type(value: Located) -> Scalar:
@@ -61,24 +62,24 @@ def arg_combination(call: Call, operator: str, value: Located, index: Located) -
 
 
 def user_combination(call: Call, value: Located, combiner: Located, identity: Located) -> Combination:
-    type = call.host.operand_type(combiner, value)
-    parts = _parts(call.builder, value, type)
+    type = operand_type(call.cx, combiner, value)
+    parts = _parts(call.cx, value, type)
     return Combination(_user_monoid(call, type, combiner, identity), type, parts)
 
 
-def _parts(b: Builder, value: Located, type: Type) -> list[Located]:
+def _parts(cx: Context, value: Located, type: Type) -> list[Located]:
     """Where the combiner takes a scalar, a register array may stand."""
     if isinstance(type, Scalar):
         return [value]
     if isinstance(type, tuple) and isinstance(value.item, tuple) and len(type) == len(value.item):
         pairs = zip(value.item, type, strict=True)
-        return [part for item, wanted in pairs for part in _parts(b, Located(item, value.span), wanted)]
-    return [Located(operand, value.span) for operand in flatten(coerce(b, value, type))]
+        return [part for item, wanted in pairs for part in _parts(cx, Located(item, value.span), wanted)]
+    return [Located(operand, value.span) for operand in flatten(coerce(cx, value, type))]
 
 
 def _user_monoid(call: Call, type: Type, combiner: Located, identity: Located) -> Monoid:
     b = call.builder
-    parts = flatten(coerce(b, identity, type))
+    parts = flatten(coerce(call.cx, identity, type))
     constants = tuple(part for part in parts if isinstance(part, Const))
     if len(constants) < len(parts):
         raise CompileError("the identity must be known at compile time", identity.span)
@@ -86,8 +87,8 @@ def _user_monoid(call: Call, type: Type, combiner: Located, identity: Located) -
     remaining = iter(parameters)
     pair = [Located(assemble(type, remaining), combiner.span) for _ in range(2)]
     with b.inside(b.arm()):
-        combined = Located(call.host.apply(combiner, pair, combiner.span), combiner.span)
-        combine = without_dead_code(b.region(flatten(coerce(b, combined, type)), parameters))
+        combined = Located(apply(call.cx, combiner, pair), combiner.span)
+        combine = without_dead_code(b.region(flatten(coerce(call.cx, combined, type)), parameters))
     if not is_arithmetic(combine, loops=True):
         hint = "it cannot use memory, thread ids, collectives or `print`"
         raise CompileError("a combiner must compute from its two arguments alone", combiner.span, hint=hint)

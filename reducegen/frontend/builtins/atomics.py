@@ -7,9 +7,9 @@ from functools import partial
 from typing import get_args
 
 from reducegen.errors import CompileError
+from reducegen.frontend.builtins.memory import Address, require_writable, typed_elements
 from reducegen.frontend.calls import Call
 from reducegen.frontend.items import Item, Located
-from reducegen.frontend.memory import Address, require_writable, typed_elements
 from reducegen.frontend.registers import common_shape, stack
 from reducegen.ir.ops import Array, AtomicOperator, Operand, Order, Scope
 
@@ -46,7 +46,7 @@ def _require_type(call: Call, array: Array, floats: bool = True) -> None:
 def _each_element(call: Call, target: Address, values: Sequence[Located], access: Access) -> Item:
     b, scope = call.builder, _scope(call, target.array)
     shape = common_shape([*target.indices, *values], call.span)
-    columns = [typed_elements(b, value, target.array.element, shape) for value in values]
+    columns = [typed_elements(call.cx, value, target.array.element, shape) for value in values]
     b.span = call.span
     rows = zip(target.elements(shape), *columns, strict=True)
     return stack([access(at, given, scope) for at, *given in rows], shape, call.span)

@@ -6,22 +6,22 @@ from collections.abc import Iterator, Sequence
 
 from reducegen.errors import Span
 from reducegen.frontend.coercion import settle
+from reducegen.frontend.context import Context
 from reducegen.frontend.items import Item, Located, Registers
 from reducegen.frontend.registers import select
-from reducegen.ir.builder import Builder
 from reducegen.ir.ops import Operand, Print
 
 
-def emit_print(b: Builder, arguments: Sequence[str | Located], span: Span) -> Item:
+def emit_print(cx: Context, arguments: Sequence[str | Located], span: Span) -> Item:
     texts, operands = [""], []
-    items = [argument if isinstance(argument, str) else settle(b, argument) for argument in arguments]
+    items = [argument if isinstance(argument, str) else settle(cx, argument) for argument in arguments]
     for piece in _joined(items, " "):
         if isinstance(piece, str):
             texts[-1] += piece
         else:
             operands.append(piece)
             texts.append("")
-    b.emit(Print(operands=tuple(operands), texts=tuple(texts), span=span))
+    cx.builder.emit(Print(operands=tuple(operands), texts=tuple(texts), span=span))
     return ()
 
 

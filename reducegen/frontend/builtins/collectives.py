@@ -8,9 +8,9 @@ from functools import partial
 from typing import Literal
 
 from reducegen.errors import CompileError
+from reducegen.frontend.builtins.combiners import Combination, arg_combination, builtin_combination, user_combination
 from reducegen.frontend.calls import Call, Handler
 from reducegen.frontend.coercion import coerce_scalar, constant_integer, integer, settle, type_of
-from reducegen.frontend.combiners import Combination, arg_combination, builtin_combination, user_combination
 from reducegen.frontend.items import Item, Located, Registers, assemble, flatten, leaves, with_leaves
 from reducegen.frontend.registers import common_shape, each
 from reducegen.ir.monoids import ARG_OPERATORS, OPERATORS
@@ -51,14 +51,12 @@ class _Request:
         self.call, self.scope, self.kind = call, scope, kind
         names = (names[0], "head", *names[1:]) if kind is Kind.SEGMENTED else names
         given = call.arguments(*names, optional="log2_size" if scope is Scope.SUBGROUP else None)
-        self.log2_size = (
-            self._log2_size(given.pop()) if len(given) > len(names) else call.host.target.log2_subgroup_size
-        )
+        self.log2_size = self._log2_size(given.pop()) if len(given) > len(names) else call.cx.target.log2_subgroup_size
         self.head = [given.pop(1)] if kind is Kind.SEGMENTED else []
         self.arguments = given
 
     def _log2_size(self, value: Located) -> int:
-        log2_size, target = constant_integer(self.call.builder, value, "`log2_size`"), self.call.host.target
+        log2_size, target = constant_integer(self.call.cx, value, "`log2_size`"), self.call.cx.target
         if log2_size < 0:
             raise CompileError("`log2_size` must not be negative", value.span)
         if log2_size > target.log2_subgroup_size:
@@ -74,7 +72,10 @@ class _Request:
         b = self.call.builder
         collective = Collective(
             results=tuple(map(Value, monoid.types)),
-            operands=(*map(b.convert, operands, monoid.types), *(coerce_scalar(b, flag, BOOL) for flag in head)),
+            operands=(
+                *map(b.convert, operands, monoid.types),
+                *(coerce_scalar(self.call.cx, flag, BOOL) for flag in head),
+            ),
             call=self.call.name,
             scope=self.scope,
             kind=self.kind,
@@ -90,7 +91,7 @@ class _Request:
         count = len(combination.parts)
 
         def one(*values: Located) -> Item:
-            operands = combination.operands(self.call.builder, values[:count])
+            operands = combination.operands(self.call.cx, values[:count])
             return assemble(combination.type, iter(self.emit(combination.monoid, operands, values[count:])))
 
         values = [*combination.parts, *self.head]
@@ -132,8 +133,8 @@ def _shuffle(mode: ShuffleMode, parameter: str, call: Call) -> Item:
 
 
 def _shuffle_all(mode: ShuffleMode, parameter: str, call: Call, value: Located, source: Located) -> Item:
-    b, size = call.builder, call.host.target.subgroup_size
-    operands, distance = flatten(settle(b, value)), integer(b, source, f"the {parameter}")
+    b, size = call.builder, call.cx.target.subgroup_size
+    operands, distance = flatten(settle(call.cx, value)), integer(call.cx, source, f"the {parameter}")
     if mode in (ShuffleMode.DOWN, ShuffleMode.UP) and distance.type.bits > 32:
         distance = b.compute(Opcode.MIN, b.bitcast(distance, unsigned(distance.type.bits)), size)
     results = tuple(Value(operand.type) for operand in operands)
@@ -143,10 +144,10 @@ def _shuffle_all(mode: ShuffleMode, parameter: str, call: Call, value: Located, 
 
 
 def _vote(kind: Literal["ballot", "any", "all"], call: Call) -> Item:
-    type = BOOL if kind != "ballot" else U64 if call.host.target.subgroup_size > 32 else U32
+    type = BOOL if kind != "ballot" else U64 if call.cx.target.subgroup_size > 32 else U32
 
     def one(condition: Located) -> Item:
-        flag = coerce_scalar(call.builder, condition, BOOL)
+        flag = coerce_scalar(call.cx, condition, BOOL)
         return call.builder.emit(Vote(results=(Value(type),), operands=(flag,), kind=kind, span=call.span))[0]
 
     return each(call.arguments("condition"), call.span, one)

@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
 from reducegen.errors import CompileError
+from reducegen.frontend.builtins.memory import address, require_writable, typed_elements, where_masked
 from reducegen.frontend.calls import Call
 from reducegen.frontend.coercion import coerce_scalar, constant_integer
 from reducegen.frontend.items import Item, Registers, describe
-from reducegen.frontend.memory import address, require_writable, typed_elements, where_masked
 from reducegen.frontend.registers import checked_shape, common_shape
 from reducegen.ir.builder import Builder
 from reducegen.ir.ops import TRUE, Aligned, Array, Const, Opcode, Operand, Value
@@ -122,10 +122,10 @@ def load(call: Call, array: Array) -> Item:
         hint = f"call it as `{array.name}.load<8>(index, fill=0)`"
         raise CompileError("`load` takes a length, an index for each axis, and `fill=`", call.span, hint=hint)
     b, (length,) = call.builder, call.generics
-    count = constant_integer(b, length, "the length of a register array")
-    source = address(b, array, call.positional, call.span)
+    count = constant_integer(call.cx, length, "the length of a register array")
+    source = address(call.cx, array, call.positional, call.span)
     shape = checked_shape((*source.shape, count), length.span)
-    fill = coerce_scalar(b, call.keywords["fill"], array.element) if call.keywords else Const(array.element, 0)
+    fill = coerce_scalar(call.cx, call.keywords["fill"], array.element) if call.keywords else Const(array.element, 0)
     vectors = [_Vector(b, array, at, count) for at in source.elements(source.shape)]
     return Registers(tuple(_load_all(b, vectors, fill)), shape)
 
@@ -138,9 +138,9 @@ def store(call: Call, array: Array) -> Item:
         found = f", not {describe(last.item)}" if last else ", and `where=`"
         raise CompileError(f"`store` takes an index for each axis, then a register array{found}", call.span)
     b, count = call.builder, last.item.shape[-1]
-    target = address(b, array, call.positional[:-1], call.span)
+    target = address(call.cx, array, call.positional[:-1], call.span)
     shape = common_shape([*target.indices, *call.keywords.values()], call.span)
-    values = typed_elements(b, last, array.element, checked_shape((*shape, count), last.span))
+    values = typed_elements(call.cx, last, array.element, checked_shape((*shape, count), last.span))
     stores = [
         partial(_Vector(b, array, at, count).store, values[k * count : (k + 1) * count])
         for k, at in enumerate(target.elements(shape))

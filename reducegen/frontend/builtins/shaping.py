@@ -16,7 +16,7 @@ from reducegen.ir.types import BOOL, I32
 def _sizes(call: Call) -> list[int]:
     if not call.generics:
         raise CompileError(f"`{call.name}` needs a shape", call.span, hint=f"as in `{call.name}<8>(...)`")
-    return [constant_integer(call.builder, size, "the size of a register array") for size in call.generics]
+    return [constant_integer(call.cx, size, "the size of a register array") for size in call.generics]
 
 
 def _array(call: Call, parameter: str = "value", *, scalars: bool = False) -> Registers:
@@ -56,8 +56,8 @@ def _where(call: Call) -> Item:
     mask, *choices = call.arguments("mask", "a", "b")
 
     def select(flag: Located, *pair: Located) -> Item:
-        condition = coerce_scalar(b, flag, BOOL)
-        return lift(b, pair, span, lambda chosen, other: b.select(condition, chosen, other))
+        condition = coerce_scalar(call.cx, flag, BOOL)
+        return lift(call.cx, pair, span, lambda chosen, other: b.select(condition, chosen, other))
 
     def by_parts(chosen: Located, other: Located) -> Item:
         if isinstance(chosen.item, tuple) and isinstance(other.item, tuple) and len(chosen.item) == len(other.item):

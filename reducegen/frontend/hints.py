@@ -1,4 +1,4 @@
-"""What to say of a name that nothing defines: our spelling of a habit from CUDA or Triton, or else the nearest name."""
+"""What to say of a name that nothing defines: our spelling of a name from CUDA or Triton, or else the nearest name."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _SPELLINGS: dict[str, Replacement] = {
     r"\.all_?reduce": ".reduce_all",
     r"\.(cumsum|scan)$": ".inclusive_add",
 }
-_HABITS: dict[str, Replacement] = {
+_FOREIGN_NAMES: dict[str, Replacement] = {
     r"warpSize|WARP_SIZE": "subgroup.size",
     r"lane_?[iI]d|subgroup\.(thread_rank|lane_id)": "subgroup.lane",
     r"warp_?[iI]d": "subgroup.id",
@@ -90,7 +90,7 @@ def unknown_name(name: str, span: Span, known: Collection[str], member: str | No
 
 
 def _translation(name: str, known: Collection[str]) -> str | None:
-    for pattern, ours in _HABITS.items():
+    for pattern, ours in _FOREIGN_NAMES.items():
         if found := re.fullmatch(pattern, name):
             return f"here that is spelled `{found.expand(ours) if isinstance(ours, str) else ours(found)}`"
     for pattern, ours in _SPELLINGS.items():
