@@ -16,7 +16,7 @@ from reducegen.frontend.dispatch import dispatch
 from reducegen.frontend.expressions import evaluate
 from reducegen.frontend.functions import always_returns
 from reducegen.frontend.items import Broken, Function, Located, Mutable, Scope, assemble, scalars_in
-from reducegen.frontend.kernels import translate_kernel
+from reducegen.frontend.kernels import names_in_sizes, translate_kernel
 from reducegen.frontend.statements import translate
 from reducegen.grammar import tree
 from reducegen.grammar.parse import parse
@@ -63,11 +63,13 @@ class Program:
 
     def signature(self, name: str) -> Signature:
         definition = self.kernels[name]
+        names = dict.fromkeys(size.text for size in names_in_sizes(definition))
         return Signature(
             name,
             tuple(map(_parameter, definition.parameters)),
             tuple(generic.name for generic in definition.generics),
             tuple(generic.name for generic in definition.generics if not generic.default),
+            tuple(name for name in names if name not in self.scope.names | self.imported_scope.names),
         )
 
     def check_functions(self) -> None:

@@ -8,6 +8,7 @@ import pytest
 import reducegen
 from reducegen import CompileError, LaunchError, limits
 from reducegen.errors import Source
+from reducegen.targets import find_target
 
 
 def kernel(body, before=""):
@@ -50,7 +51,7 @@ def call_chain(count, step):
         (limits.UNROLLED_ROUNDS, lambda size: kernel(f"for j in range({size}) {{ const c = j; }}")),
         (limits.LOOP_NESTING, lambda size: kernel("while v > 0 { v -= 1;" * size + "}" * size)),
         (limits.TUPLE_PARTS, lambda size: kernel(f"let t = ({'1,' * size});")),
-        (48 * 1024, lambda size: kernel(f"shared s: u8[{size}]; s[0] = 1;")),
+        (find_target("sm_80").shared_bytes, lambda size: kernel(f"shared s: u8[{size}]; s[0] = 1;")),
     ],
     ids=["source", "name", "parameters", "axes", "registers", "rounds", "loops", "tuple", "shared"],
 )
