@@ -71,7 +71,7 @@ def _target(suffix: str, ptx_version: tuple[int, int]) -> Target:
         "nvptx",
         32,
         frozenset(features),
-        48 * 1024,
+        1024 * _ARCHITECTURES[name][number],
         name,
         ptx_version,
         static_shared_bytes=_STATIC_SHARED_BYTES,
