@@ -1,16 +1,35 @@
 """A GPU compiler that specialises in reductions."""
 
 from importlib import import_module
-from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
-from reducegen.errors import CompileError, Error, LaunchError
+from reducegen.errors import CompileError, CompileWarning, Error, LaunchError
 from reducegen.module import Module, compile
+from reducegen.runtime.code import SpecialisedCall
 
-__all__ = ["CompileError", "Error", "LaunchError", "Module", "compile"]
+if TYPE_CHECKING:
+    from reducegen.proof.report import Report
+    from reducegen.runtime.call import KernelFunction
+
+__all__ = [
+    "CompileError",
+    "CompileWarning",
+    "Error",
+    "KernelFunction",
+    "LaunchError",
+    "Module",
+    "Report",
+    "SpecialisedCall",
+    "compile",
+]
+
+# These load at their first use, since compiling needs neither NumPy nor the proofs.
+_LATE = {"KernelFunction": "reducegen.runtime.call", "Report": "reducegen.proof.report"}
 
 
-def __getattr__(name: str) -> ModuleType:
-    """`reducegen.ops` loads at its first use, since compiling does not need NumPy."""
-    if name != "ops":
+def __getattr__(name: str) -> Any:
+    if name == "ops":
+        return import_module(f"{__name__}.ops")
+    if name not in _LATE:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return import_module(f"{__name__}.ops")
+    return getattr(import_module(_LATE[name]), name)

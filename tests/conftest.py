@@ -3,7 +3,7 @@ import tempfile
 
 import pytest
 
-from reducegen.runtime import driver
+from reducegen.runtime.cuda import driver
 from support import Runner
 
 GPU = pytest.mark.gpu
@@ -27,6 +27,13 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(autouse=True)
 def no_floor_from_the_environment(monkeypatch):
     monkeypatch.delenv("REDUCEGEN_ARCH", raising=False)
+
+
+@pytest.fixture(autouse=True)
+def no_stored_programs(request, monkeypatch):
+    """Their keys hold the compiler's files, and so would miss a fault that a test plants in memory."""
+    if not request.node.get_closest_marker("disk_cache"):
+        monkeypatch.setattr("reducegen.stored.is_kept", lambda _: False)
 
 
 @pytest.fixture(params=["reference", "cpu", pytest.param("cuda", marks=GPU)])

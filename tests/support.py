@@ -13,7 +13,7 @@ from reducegen.cli import main
 from reducegen.errors import Source
 from reducegen.module import Module, Unit
 from reducegen.passes import Options
-from reducegen.runtime import driver
+from reducegen.runtime.cuda import driver
 from reducegen.runtime.devices import DeviceName
 from reducegen.targets import find_target
 from reducegen.targets.nvidia import runs_on

@@ -17,9 +17,9 @@ from reducegen.ir.ops import Strategy
 from reducegen.ir.types import U32
 from reducegen.module import Unit
 from reducegen.passes import Options
+from reducegen.runtime.binding.launch import Layout, plan_launch
 from reducegen.runtime.cuda import Gpu
 from reducegen.runtime.devices import DeviceName
-from reducegen.runtime.launch import Layout, plan_launch
 from reducegen.sim.scalars import Data
 from reducegen.targets import Feature
 

@@ -14,7 +14,7 @@ import numpy as np
 from reducegen.errors import LaunchError, suggestion
 from reducegen.ir.signature import Signature
 from reducegen.ir.types import BF16
-from reducegen.runtime.params import read_number
+from reducegen.runtime.binding.params import read_number
 from reducegen.sim.scalars import DTYPES, Data
 
 _SAVE = "write one array of numbers with `numpy.save`; .npz, pickled and text files are not read"

@@ -14,8 +14,8 @@ from reducegen.ir.ops import Strategy
 from reducegen.module import Unit
 from reducegen.passes import Options, Tune
 from reducegen.pipeline import Compiled
+from reducegen.runtime.binding.params import read_params
 from reducegen.runtime.devices import DeviceName, choose_target
-from reducegen.runtime.params import read_params
 
 
 class UsageError(Exception):

@@ -43,7 +43,7 @@ def softmax(x: Any, *, device: str = "auto", stream: Any = None) -> Any:
     return normalise("softmax", x, None, None, 0.0, device, stream)
 
 
-def rms_norm(x: Any, weight: Any = None, eps: float = 1e-5, *, device: str = "auto", stream: Any = None) -> Any:
+def rms_norm(x: Any, weight: Any = None, eps: float | None = 1e-5, *, device: str = "auto", stream: Any = None) -> Any:
     """`x / sqrt(mean(x**2) + eps) * weight` over the last axis."""
     return normalise("rms_norm", x, weight, None, eps, device, stream)
 

@@ -4,26 +4,27 @@ from __future__ import annotations
 
 import math
 import operator
-import os
 from collections.abc import Mapping
-from functools import cache, lru_cache, partial
+from contextlib import nullcontext
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from reducegen.errors import LaunchError
-from reducegen.ir.monoids import carrier
 from reducegen.ir.types import BF16, BOOL, F16, F32, I32, I64, U64, Scalar
 from reducegen.module import Unit, open_unit
 from reducegen.ops import shapes
-from reducegen.runtime.call import KernelFunction, Shapes, run_reshaped
-from reducegen.runtime.params import scalar_named
-from reducegen.runtime.shortcuts import Shortcuts
+from reducegen.runtime.binding.launch import real_element
+from reducegen.runtime.call import KernelFunction
+from reducegen.runtime.cuda import open_gpu
+from reducegen.runtime.devices import named_arch
+from reducegen.runtime.interop import HOST, framework_of, untraced
+from reducegen.runtime.interop.streams import stream_handle
 
 # In the order of the constants in the .rk files.
 _REDUCTIONS = ("sum", "min", "max", "argmin", "argmax")
 _NORMALISATIONS = ("softmax", "rms_norm", "layer_norm")
 _LONGEST_FOR_I32 = 1 << 30  # leaves room for the positions of padding
-_SHORTCUTS = Shortcuts()
 
 Shape = tuple[int, ...]
 Place = tuple[str, str | None]  # the device, and the floor that the environment names
@@ -32,53 +33,51 @@ Place = tuple[str, str | None]  # the device, and the floor that the environment
 class _Plan(NamedTuple):
     function: KernelFunction
     numbers: Mapping[str, object]
-    shapes: Shapes
+    shapes: Mapping[str, Shape]
 
 
+@untraced
 def reduce(name: str, x: Any, axis: int | None, keepdims: bool, device: str, stream: object) -> Any:
-    form, values = (name, _place(device)), (x, axis, keepdims, stream)
-    if outputs := _SHORTCUTS.repeat(form, values):
-        return outputs[0]
     try:
         axis = None if axis is None else operator.index(axis)
     except TypeError:
         raise LaunchError(f"`axis` must be one integer or None, not {axis!r}") from None
-    plan = _reduction(name, *_describe("x", x), axis, bool(keepdims), _place(device))
-    return run_reshaped(
-        plan.function, {"x": x}, plan.numbers, stream, plan.shapes, partial(_SHORTCUTS.remember, form, values)
-    )
+    place = _place(x, device)
+    plan = _reduction(name, *_describe("x", x), axis, bool(keepdims), place)
+    return _run(plan, x, plan.numbers, stream)
 
 
-def normalise(name: str, x: Any, weight: Any, bias: Any, eps: float, device: str, stream: object) -> Any:
-    form, values = (name, _place(device)), (x, weight, bias, eps, stream)
-    if outputs := _SHORTCUTS.repeat(form, values):
-        return outputs[0]
+@untraced
+def normalise(name: str, x: Any, weight: Any, bias: Any, eps: float | None, device: str, stream: object) -> Any:
     given = {key: array for key, array in (("weight", weight), ("bias", bias)) if array is not None}
-    plan = _normalisation(
-        name, *_describe("x", x), tuple((key, *_describe(key, a)) for key, a in given.items()), _place(device)
-    )
-    return run_reshaped(
-        plan.function, {"x": x, **given}, {"eps": eps}, stream, plan.shapes, partial(_SHORTCUTS.remember, form, values)
-    )
+    place, (element, shape) = _place(x, device), _describe("x", x)
+    plan = _normalisation(name, element, shape, tuple((key, *_describe(key, a)) for key, a in given.items()), place)
+    # As in torch, it is the precision of the type in which the statistics are computed.
+    eps = 2.0 ** (1 - element.carrier.precision) if eps is None else eps
+    return _run(plan, x, {"weight": weight, "bias": bias, "eps": eps}, stream)
+
+
+def _run(plan: _Plan, x: Any, arguments: Mapping[str, object], stream: object) -> Any:
+    framework = framework_of(type(x))
+    ordinal, _ = framework.locate("x", x)
+    is_chosen = stream is not None and ordinal != HOST
+    with framework.on_stream(stream_handle(stream), ordinal) if is_chosen else nullcontext():
+        x = x if hasattr(x, "reshape") else framework.to_numpy("x", x)
+        x = x.reshape(plan.shapes["x"])
+        arguments = {name: x[:0].reshape(0) if value is None else value for name, value in arguments.items()}
+        y = plan.function(x=x, **arguments, stream=stream)
+    return y.reshape(plan.shapes["y"])
 
 
 def _describe(name: str, array: Any) -> tuple[Scalar, Shape]:
-    try:
-        element, shape = _element(array.dtype), array.shape
-    except AttributeError:
-        raise LaunchError(f"argument `{name}` must be an array, not a {type(array).__name__}") from None
-    if element is None:
-        raise LaunchError(f"argument `{name}` has dtype {array.dtype}, which no kernel takes")
-    return element, shape
+    framework = framework_of(type(array))
+    _, element, shape, _, _ = framework.read(name, array, *framework.locate(name, array))
+    return real_element(name, element), shape
 
 
-@cache
-def _element(dtype: object) -> Scalar | None:
-    return scalar_named(str(getattr(dtype, "name", dtype)))
-
-
-def _place(device: str) -> Place:
-    return device, os.environ.get("REDUCEGEN_ARCH")
+def _place(x: Any, device: str) -> Place:
+    ordinal, _ = framework_of(type(x)).locate("x", x)
+    return device, named_arch(None) or (None if ordinal == HOST else open_gpu(ordinal).target.name)
 
 
 @cache
@@ -109,7 +108,7 @@ def _reduction(name: str, element: Scalar, shape: Shape, axis: int | None, keepd
     else:
         kernel, taken, constants = "down_columns", (outer, length, inner), shapes.column_reduction(length, inner)
     numbers = {"blocks": constants.pop("blocks")} if "blocks" in constants else {}
-    accumulator, result = I32 if element is BOOL else carrier(element), I64 if name.startswith("arg") else element
+    accumulator, result = I32 if element is BOOL else element.carrier, I64 if name.startswith("arg") else element
     if name == "sum" and not element.is_float:
         accumulator = result = U64 if element.kind == "unsigned" else I64
     types = {"T": element, "A": accumulator, "I": I32 if length <= _LONGEST_FOR_I32 else I64, "R": result}

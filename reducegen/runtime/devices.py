@@ -1,57 +1,20 @@
-"""The devices that run a kernel on NumPy arrays, and how one is picked."""
+"""How a device and a target are picked."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass
-from enum import StrEnum, auto
-from typing import TYPE_CHECKING, Protocol
 
 from reducegen.errors import LaunchError
-from reducegen.runtime import driver
+from reducegen.runtime.cuda import driver, open_gpu
+from reducegen.runtime.cuda.presence import first_capability
+from reducegen.runtime.protocol import Device, DeviceName
+from reducegen.runtime.simulator import Simulator
 from reducegen.targets import DEFAULT_ARCH, Target, find_target
 from reducegen.targets.nvidia import floor_for
 
-if TYPE_CHECKING:
-    from reducegen.ir.ops import Array
-    from reducegen.pipeline import Compiled
-    from reducegen.runtime.launch import Launch
-    from reducegen.sim.scalars import Data
-
-
-class DeviceName(StrEnum):
-    AUTO = auto()
-    CUDA = auto()
-    VULKAN = auto()
-    CPU = auto()
-    REFERENCE = auto()
-
+__all__ = ["Device", "DeviceName", "Simulator", "choose_target", "named_arch", "open_device"]
 
 _GPUS = {"nvptx": DeviceName.CUDA, "spirv": DeviceName.VULKAN}  # what runs each back end's code
-
-
-class Device(Protocol):
-    @property
-    def name(self) -> DeviceName: ...
-
-    @property
-    def description(self) -> str: ...
-
-    def run(self, compiled: Compiled, launch: Launch, arrays: Mapping[Array, Data]) -> None:
-        """Runs a grid that is not empty, on contiguous arrays, and returns when the writable ones hold the results."""
-
-
-@dataclass(frozen=True, slots=True)
-class Simulator:
-    name: DeviceName
-    description: str
-
-    def run(self, compiled: Compiled, launch: Launch, arrays: Mapping[Array, Data]) -> None:
-        from reducegen.sim import execute
-
-        kernel = compiled.written if self.name is DeviceName.REFERENCE else compiled.lowered
-        execute(kernel, compiled.options.target.subgroup_size, launch.grid, launch.values, arrays)
 
 
 def open_device(name: DeviceName, target: Target) -> Device:
@@ -66,8 +29,6 @@ def open_device(name: DeviceName, target: Target) -> Device:
 
         return open_adapter(choose_adapter(target))
     if name is DeviceName.CUDA:
-        from reducegen.runtime.cuda import open_gpu
-
         return open_gpu(0)
     return Simulator(name, f"cpu (the {target.name} program, lane by lane)" if name is DeviceName.CPU else "reference")
 
@@ -84,12 +45,19 @@ def _gpu_for(target: Target) -> DeviceName | None:
         return None
 
 
-def choose_target(arch: str | None, device: DeviceName) -> Target:
-    """The floor: as given, else from the environment, else the GPU present, else the default."""
-    if arch := arch or os.environ.get("REDUCEGEN_ARCH"):
+def named_arch(arch: str | None) -> str | None:
+    return arch or os.environ.get("REDUCEGEN_ARCH") or None
+
+
+def choose_target(arch: str | None, device: DeviceName, ordinal: int | None = None) -> Target:
+    """The floor: as given, else from the environment, else the GPU's own, else the default."""
+    if arch := named_arch(arch):
         return find_target(arch)
     if device is DeviceName.VULKAN:
         from reducegen.runtime.vulkan.adapters import own_target
 
         return own_target()
-    return floor_for(driver.capability(0)) if driver.is_available() else find_target(DEFAULT_ARCH)
+    if ordinal is not None:
+        return open_gpu(ordinal).target
+    capability = first_capability(may_start=device in (DeviceName.AUTO, DeviceName.CUDA))
+    return floor_for(capability) if capability else find_target(DEFAULT_ARCH)

@@ -239,6 +239,7 @@ def test_an_output_that_cannot_be_written_leaves_every_file_whole(second, cause)
     assert cause in result.err
 
 
+@pytest.mark.disk_cache
 def test_a_disk_that_fills_part_way_leaves_the_old_output():
     resource = pytest.importorskip("resource")
     Path("k.ptx").write_text("the old one")

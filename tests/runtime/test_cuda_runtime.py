@@ -13,8 +13,7 @@ import pytest
 
 import reducegen
 from reducegen import LaunchError
-from reducegen.runtime import driver
-from reducegen.runtime.cuda import open_gpu
+from reducegen.runtime.cuda import driver, open_gpu
 from support import EXAMPLES, ROOT
 
 gpu = pytest.mark.gpu
@@ -23,7 +22,9 @@ TOTAL = "kernel k(x: i32[n], y: out i32[1]) grid(n / 32) block(32) { y[0] = grid
 
 def test_a_driver_that_is_too_old_for_the_floor_says_so(monkeypatch):
     status = enum.IntEnum("CUresult", {"CUDA_ERROR_UNSUPPORTED_PTX_VERSION": 222})(222)
-    old = SimpleNamespace(cuModuleLoadData=lambda _: (status, None), cuGetErrorString=lambda _: (0, b"unsupported"))
+    old = SimpleNamespace(
+        CUresult=type(status), cuModuleLoadData=lambda _: (status, None), cuGetErrorString=lambda _: (0, b"unsupported")
+    )
     monkeypatch.setattr(driver, "_start", lambda: old)
     with pytest.raises(LaunchError, match="the driver is older than this floor"):
         driver.call("cuModuleLoadData", b"")

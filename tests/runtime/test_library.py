@@ -11,7 +11,7 @@ import reducegen
 from oracle import assert_same
 from reducegen import CompileError, LaunchError
 from reducegen.cache import cached
-from reducegen.runtime import driver
+from reducegen.runtime.cuda import driver
 from support import EXAMPLES
 
 SOURCE = """
@@ -37,7 +37,9 @@ def module():
 
 
 def test_the_public_names():
-    assert set(reducegen.__all__) == {"compile", "Module", "Error", "CompileError", "LaunchError"}
+    classes = {"Module", "KernelFunction", "SpecialisedCall", "Report", "Error", "CompileError", "LaunchError"}
+    assert set(reducegen.__all__) == {"compile", "CompileWarning", *classes}
+    assert all(getattr(reducegen, name).__name__ == name for name in reducegen.__all__)
     assert issubclass(CompileError, reducegen.Error)
     assert issubclass(LaunchError, reducegen.Error)
 

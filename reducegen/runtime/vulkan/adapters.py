@@ -15,6 +15,8 @@ from reducegen.targets import TARGETS, Target
 
 _VERSION_1_3 = 1 << 22 | 3 << 12
 RECONVERGENCE = "VK_KHR_shader_maximal_reconvergence"
+PORTABILITY_SUBSET = "VK_KHR_portability_subset"  # a device that has it must be opened with it
+_PORTABILITY, _ENUMERATE_PORTABILITY = "VK_KHR_portability_enumeration", 0x1
 _PREFERENCE = ("DISCRETE_GPU", "INTEGRATED_GPU", "VIRTUAL_GPU", "OTHER", "CPU")
 _NO_DRIVER = "install a Vulkan 1.3 driver, such as Mesa's lavapipe; `cpu` runs the same program with none"
 _HINTS = {
@@ -73,7 +75,11 @@ def adapters() -> tuple[Adapter, ...]:
     vk = bindings()
     application = vk.VkApplicationInfo(pApplicationName="reducegen", apiVersion=_VERSION_1_3)
     try:
-        instance = vk.vkCreateInstance(vk.VkInstanceCreateInfo(pApplicationInfo=application), None)
+        # The loader hides a driver that lies over another API, such as MoltenVK, unless it is asked for.
+        has_portability = any(e.extensionName == _PORTABILITY for e in vk.vkEnumerateInstanceExtensionProperties(None))
+        portable = {"flags": _ENUMERATE_PORTABILITY, "ppEnabledExtensionNames": [_PORTABILITY]}
+        wanted = vk.VkInstanceCreateInfo(pApplicationInfo=application, **portable if has_portability else {})
+        instance = vk.vkCreateInstance(wanted, None)
         weakref.finalize(vk, vk.vkDestroyInstance, instance, None)
         handles = list(vk.vkEnumeratePhysicalDevices(instance))
     except vk.VkError:
@@ -127,9 +133,8 @@ def _describe(handle: Any) -> Adapter | None:
     }
     facts |= {"maxComputeWorkGroupCount": list(limits.maxComputeWorkGroupCount)}
     facts |= {"maxComputeWorkGroupSize": list(limits.maxComputeWorkGroupSize)}
-    facts[RECONVERGENCE] = any(
-        extension.extensionName == RECONVERGENCE for extension in vk.vkEnumerateDeviceExtensionProperties(handle, None)
-    )
+    extensions = {extension.extensionName for extension in vk.vkEnumerateDeviceExtensionProperties(handle, None)}
+    facts |= {name: name in extensions for name in (RECONVERGENCE, PORTABILITY_SUBSET)}
     name, driver = (
         vk.ffi.string(text).decode(errors="replace")
         for text in (properties[0].properties.deviceName, properties[2].driverInfo)

@@ -12,8 +12,11 @@ from reducegen.backends.spirv import to_assembly, to_binary
 from reducegen.errors import LaunchError
 from reducegen.ir.ops import Argument, Array, Kernel
 from reducegen.pipeline import Compiled
-from reducegen.runtime.devices import DeviceName
-from reducegen.runtime.launch import Launch
+from reducegen.runtime.binding.grid import LARGEST_GRID, Grid
+from reducegen.runtime.binding.launch import Launch
+from reducegen.runtime.code import Code, as_code
+from reducegen.runtime.packing import packed
+from reducegen.runtime.protocol import DeviceName
 from reducegen.runtime.vulkan.adapters import RECONVERGENCE, Adapter, bindings, reporting
 from reducegen.runtime.vulkan.probes import roll_call, with_watched_loops
 from reducegen.runtime.vulkan.queue import Pipeline, Queue
@@ -24,10 +27,13 @@ from reducegen.targets import Target
 
 class VulkanDevice:
     name = DeviceName.VULKAN
+    largest_grid: Grid
 
     def __init__(self, adapter: Adapter) -> None:
         self.adapter = adapter
         self.description = f"vulkan ({adapter.name}, {adapter.driver})"
+        x, y, z = map(min, adapter.facts["maxComputeWorkGroupCount"], LARGEST_GRID)
+        self.largest_grid = x, y, z
         with reporting(f"open {adapter.name}"):
             self._queue = Queue(adapter)
         self._pipelines: WeakKeyDictionary[Compiled, Pipeline] = WeakKeyDictionary()
@@ -35,18 +41,23 @@ class VulkanDevice:
         # Older releases of lavapipe end a thread's loops after 65,535 rounds, and say nothing.
         self._may_cut_loops = adapter.facts["driverID"] == bindings().VK_DRIVER_ID_MESA_LLVMPIPE
 
-    def run(self, compiled: Compiled, launch: Launch, arrays: Mapping[Array, Data]) -> None:
+    def run(self, code: Code | Compiled, launch: Launch, arrays: Mapping[Array, Data]) -> None:
+        compiled = as_code(code).for_host()
+        check_launch(self.adapter, compiled.lowered, launch.grid, arrays)
+        with packed(arrays) as copies:
+            self._dispatch(compiled, launch, {array.name: data for array, data in copies.items()})
+
+    def _dispatch(self, compiled: Compiled, launch: Launch, arrays: Mapping[str, Data]) -> None:
         kernel, options = compiled.lowered, compiled.options
-        check_launch(self.adapter, kernel, launch.grid, arrays)
         if compiled not in self._pipelines:
             watched = with_watched_loops(kernel) if self._may_cut_loops else kernel
             pipeline = self._load(watched, options.target, options.fast_math)
             self._check_subgroups(kernel, options.target)
             self._pipelines[compiled] = pipeline
         scalars = [item for item in (*kernel.parameters, *kernel.dimensions) if isinstance(item, Argument)]
-        words = np.array([launch.values[scalar.value].bits for scalar in scalars], np.uint64)
+        words = np.array([launch.arguments[scalar.name].bits for scalar in scalars], np.uint64)
         alarms = [np.zeros(1, np.uint32)] * self._may_cut_loops
-        buffers = [(words, False), *((arrays[array], array.access != "in") for array in kernel.arrays)]
+        buffers = [(words, False), *((arrays[array.name], array.access != "in") for array in kernel.arrays)]
         with reporting(f"run `{kernel.name}`"):
             self._queue.dispatch(self._pipelines[compiled], launch.grid, buffers + [(alarm, True) for alarm in alarms])
         if any(alarms):

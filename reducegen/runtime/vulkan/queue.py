@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from reducegen.runtime.vulkan.adapters import RECONVERGENCE, Adapter, bindings, structure_chain
+from reducegen.runtime.vulkan.adapters import PORTABILITY_SUBSET, RECONVERGENCE, Adapter, bindings, structure_chain
 from reducegen.runtime.vulkan.requirements import FEATURES_TO_ENABLE
 from reducegen.sim.scalars import Data
 
@@ -39,8 +39,8 @@ class Queue:
             for name in set(FEATURES_TO_ENABLE).intersection(dir(part)):
                 setattr(part, name, adapter.facts[name])
         queue = vk.VkDeviceQueueCreateInfo(queueFamilyIndex=adapter.queue_family, pQueuePriorities=[1.0])
-        extensions = [RECONVERGENCE] if adapter.facts[RECONVERGENCE] else None
-        if extensions:  # this structure has the same layout
+        extensions = [name for name in (RECONVERGENCE, PORTABILITY_SUBSET) if adapter.facts[name]] or None
+        if adapter.facts[RECONVERGENCE]:  # this structure has the same layout
             stand_in = vk.VkPhysicalDeviceShaderSubgroupUniformControlFlowFeaturesKHR
             features.insert(0, stand_in(_RECONVERGENCE_FEATURES, features[0], vk.VK_TRUE))
         wanted = vk.VkDeviceCreateInfo(pNext=features[0], pQueueCreateInfos=[queue], ppEnabledExtensionNames=extensions)

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from reducegen.errors import LaunchError
-from reducegen.ir.ops import Array, Atomic, Const, Kernel, walk
+from reducegen.ir.ops import Array, Atomic, Const, Effect, Kernel, Load, Store, walk
 from reducegen.runtime.vulkan.adapters import Adapter, bindings
 from reducegen.sim.scalars import Data
 from reducegen.targets import Target
@@ -80,7 +80,7 @@ def _needs(adapter: Adapter, kernel: Kernel, assembly: str) -> Iterator[tuple[st
         name = f"shader{control}Float{width}"
         yield name, f"f{width} results that {_FLOAT_CONTROLS[control]}", facts[name]
     for op in walk(kernel.body):
-        if isinstance(op, Atomic) and op.array.element.bits == 64:
+        if isinstance(op, Atomic | Load | Store) and Effect.ATOMIC in op.effects and op.array.element.bits == 64:
             name = f"shader{'Shared' if op.array.access == 'shared' else 'Buffer'}Int64Atomics"
             yield name, "64-bit atomics", facts[name]
 

@@ -8,8 +8,9 @@ import numpy as np
 
 from reducegen.errors import LaunchError, suggestion
 from reducegen.ir.signature import Binding, Signature
-from reducegen.ir.types import BOOL, F32, I32, I64
-from reducegen.runtime.launch import Layout, scalar_of
+from reducegen.ir.types import BOOL, F32, I32, I64, Scalar
+from reducegen.runtime.binding.launch import Layout, scalar_of
+from reducegen.runtime.binding.params import read_params
 
 
 def name_arguments(signature: Signature, positional: int, keywords: Collection[str]) -> list[str]:
@@ -29,7 +30,19 @@ def name_arguments(signature: Signature, positional: int, keywords: Collection[s
     return [*names, *keywords]
 
 
-def infer(signature: Signature, layouts: Mapping[str, Layout], numbers: Mapping[str, object]) -> dict[str, Binding]:
+def bindings_for(
+    signature: Signature, params: Mapping[str, Binding], layouts: Mapping[str, Layout], numbers: Mapping[str, object]
+) -> dict[str, Binding]:
+    """The type and constant parameters: as the call names them, else as `params` has them, else as inferred."""
+    explicit = read_params({name: numbers[name] for name in signature.generics if name in numbers})
+    bindings = _infer(signature, layouts, numbers) | dict(params) | explicit
+    for name in signature.required:
+        if name not in bindings:
+            raise LaunchError(f"no argument of `{signature.name}` says what `{name}` is", hint=f"pass `{name}=`")
+    return bindings
+
+
+def _infer(signature: Signature, layouts: Mapping[str, Layout], numbers: Mapping[str, object]) -> dict[str, Binding]:
     """What the arguments say about the parameters. The first array to name one decides; failing that, a scalar."""
     inferred: dict[str, Binding] = {}
     for parameter in signature.parameters:
@@ -44,5 +57,9 @@ def infer(signature: Signature, layouts: Mapping[str, Layout], numbers: Mapping[
         elif isinstance(number, bool | float):
             inferred.setdefault(parameter.type_name, BOOL if isinstance(number, bool) else F32)
         elif isinstance(number, int):
-            inferred.setdefault(parameter.type_name, I32 if I32.lowest <= number <= I32.highest else I64)
+            inferred.setdefault(parameter.type_name, integer_type(number))
     return {name: inferred[name] for name in signature.generics if name in inferred}
+
+
+def integer_type(number: int) -> Scalar:
+    return I32 if I32.lowest <= number <= I32.highest else I64

@@ -1,0 +1,93 @@
+"""A kernel that is loaded on a GPU, and its launch."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+import weakref
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from reducegen.errors import LaunchError
+from reducegen.ir.types import U64, Number, Scalar
+from reducegen.runtime.binding.grid import Grid
+from reducegen.runtime.cuda import driver
+from reducegen.runtime.cuda.context import Context
+
+_CONFIGURATION = "<7I4xQ16x"  # a CUlaunchConfig: grid, block, shared bytes, stream, and no attributes
+_SLOT = 8  # bytes; the driver reads as many as the parameter has
+_WRONG_CONTEXT = (201, 400)  # CUDA_ERROR_INVALID_CONTEXT and CUDA_ERROR_INVALID_HANDLE
+
+_CAPTURED: set[Function] = set()  # a graph may outlive the module that it came from, so these are never unloaded
+
+
+class _Gpu(Protocol):
+    context: Context
+
+
+class Function:
+    """Its module is unloaded with it."""
+
+    def __init__(
+        self,
+        gpu: _Gpu,
+        image: bytes,
+        name: str,
+        block: tuple[int, int, int],
+        parameters: int | Sequence[Scalar],
+        shared_bytes: int = 0,
+    ) -> None:
+        """`parameters` are their types, or how many there are if each is given as its bits."""
+        self._context = context = gpu.context
+        with context.beside_captures():
+            module = driver.call("cuModuleLoadData", image + b"\0")
+            weakref.finalize(self, context.release, "cuModuleUnload", module).atexit = False
+            self.handle = driver.call("cuModuleGetFunction", module, name.encode())
+            if shared_bytes:
+                key = driver.bindings().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+                driver.call("cuFuncSetAttribute", self.handle, key, shared_bytes)
+        self.block, self._shape = block, (*block, shared_bytes)
+        self._types = [U64] * parameters if isinstance(parameters, int) else parameters
+        self._pack = struct.Struct(_CONFIGURATION + "".join(map(_format, self._types))).pack_into
+        self._launch, self._handle = driver.library().cuLaunchKernelEx, ctypes.c_void_p(int(self.handle))
+        self._spare_buffers: list[tuple[Any, Any]] = []  # one for each thread that launches at once
+        self._is_captured = False
+
+    def launch(self, grid: Grid, values: Sequence[Number], stream: int = 0) -> None:
+        """Queues a grid that is not empty. A float is a number, but one that `struct` lacks, such as bf16, is bits."""
+        if stream and not self._is_captured:
+            self._note_capture(stream)
+        try:
+            buffer, pointers = spare = self._spare_buffers.pop()
+        except IndexError:
+            buffer, pointers = spare = self._new_buffer()
+        self._pack(buffer, 0, *grid, *self._shape, stream, *values)
+        status = self._launch(buffer, self._handle, pointers, None)
+        if status:
+            if status in _WRONG_CONTEXT:  # it nearly always is the right one, and asking would slow every launch
+                with self._context.current():
+                    status = self._launch(buffer, self._handle, pointers, None)
+            if status:
+                raise driver.failure("cuLaunchKernelEx", status)
+        self._spare_buffers.append(spare)
+
+    def _note_capture(self, stream: int) -> None:
+        try:
+            capture = driver.capture_of(stream)
+        except LaunchError:
+            with self._context.current():  # a default stream means that of the current context
+                capture = driver.capture_of(stream)
+        if capture is not None:
+            self._is_captured = True
+            _CAPTURED.add(self)
+
+    def _new_buffer(self) -> tuple[Any, Any]:
+        """The configuration and then the parameters, and the address of each parameter."""
+        start, count = struct.calcsize(_CONFIGURATION), len(self._types)
+        buffer = (ctypes.c_uint64 * (start // _SLOT + count))()
+        first = ctypes.addressof(buffer) + start
+        return buffer, (ctypes.c_void_p * count)(*range(first, first + _SLOT * count, _SLOT)) if count else None
+
+
+def _format(type: Scalar) -> str:
+    return type.struct_format + "x" * (_SLOT - type.bytes) if type.struct_format else "Q"

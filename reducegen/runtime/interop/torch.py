@@ -1,0 +1,194 @@
+"""torch's tensors, through their own fields, which is quicker than DLPack and does not mind `requires_grad`.
+
+torch cannot see a kernel. So whatever records, transforms or differentiates what it sees is refused here by name.
+"""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from contextlib import AbstractContextManager
+from importlib import import_module
+from typing import Any
+
+from reducegen.errors import LaunchError
+from reducegen.runtime.interop.framework import Framework, checked, elsewhere, no_memory, require_version
+from reducegen.runtime.views import (
+    ELEMENTS,
+    HOST,
+    NUMPY_DTYPES,
+    Element,
+    Fields,
+    Shape,
+    View,
+    no_such_element,
+    row_major,
+)
+from reducegen.sim.scalars import Data
+
+_CUSTOM_OP = "wrap the call in a `torch.library.custom_op`, and register the rule that the transform needs"
+_FUNCTORCH = {
+    "Vmap": "torch.vmap",
+    "Grad": "torch.func.grad, vjp or jacrev",
+    "Jvp": "forward-mode AD (torch.func.jvp or jacfwd)",
+    "Functionalize": "torch.func.functionalize",
+}
+_TRACING_MODES = {
+    "ProxyTorchDispatchMode": "make_fx",
+    "FakeTensorMode": "FakeTensorMode",
+    "FunctionalTensorMode": "functionalization (FunctionalTensorMode)",
+}
+
+
+class Torch(Framework):
+    def __init__(self) -> None:
+        self._torch = torch = import_module("torch")
+        require_version("torch", torch.__version__, (2, 6))
+        self._dtypes = {element: getattr(torch, dtype.name) for element, dtype in NUMPY_DTYPES.items()}
+        self._elements = {dtype: (element, element.bytes) for element, dtype in self._dtypes.items()}
+        self._plain = frozenset({torch.Tensor, torch.nn.Parameter})
+        self._forward_ad, self._is_grad_enabled = torch.autograd.forward_ad, torch.is_grad_enabled
+        # What torch's own generated code calls. The public forms take up to 50 times as long.
+        core = torch._C
+        self._in_functorch, self._in_jit_trace = core._are_functorch_transforms_active, core._is_tracing
+        self._dispatch_modes = core._len_torch_dispatch_stack
+        self._has_function_mode = core._is_torch_function_mode_enabled
+        self._bump_versions, self._empty = core._increment_version, core._dynamo.guards._empty_strided_cuda
+        self._current_stream: Any = getattr(core, "_cuda_getCurrentRawStream", None)  # a CPU build has neither
+        self._current_device: Any = getattr(core, "_cuda_getDevice", None)
+
+    def locate(self, name: str, array: Any) -> tuple[int, int]:
+        if self._in_functorch() or self._dispatch_modes() or self._in_jit_trace() or self._has_function_mode():
+            self._refuse_transforms()
+        if type(array) not in self._plain:
+            self._refuse_wrapper(name, array)
+        if array.is_cuda:
+            device = array.get_device()
+            return device, self._current_stream(device)
+        return self._place(name, array), 0
+
+    def read(self, name: str, array: Any, device: int, stream: int, is_written: bool = False) -> Fields:
+        if type(array) not in self._plain:
+            self._refuse_wrapper(name, array)
+        if (array.requires_grad and self._is_grad_enabled()) or self._forward_ad._current_level >= 0:
+            self._report_derivatives(name, array)
+        try:
+            (element, size), address = self._elements[array.dtype], array.data_ptr()
+            if (
+                array.is_contiguous()
+                and array.is_cuda
+                and array.get_device() == device
+                and address > array.storage_offset() * size
+                and not (address % size or array.is_neg() or (size > 4 and array.is_conj()))
+            ):
+                return address, element, array.shape, None, array
+        except (KeyError, RuntimeError):
+            pass
+        return checked(name, self._view(name, array, device), is_written)
+
+    def allocate(self, like: Any, element: Element, shape: Shape, device: int, stream: int) -> tuple[Any, int]:
+        if type(like) in self._plain and self._current_device() == device:
+            rank = len(shape)
+            strides = (shape[1], 1) if rank == 2 else (1,) if rank == 1 else row_major(shape)
+            tensor = self._empty(tuple(shape), strides, self._dtypes[element])
+        else:
+            tensor = like.new_empty(shape, dtype=self._dtypes[element])
+        return tensor, tensor.data_ptr()
+
+    def mark_written(self, array: Any) -> None:
+        """Autograd then refuses to use a value that it saved before."""
+        self._bump_versions((array,))
+
+    def on_stream(self, stream: int, device: int) -> AbstractContextManager[object]:
+        cuda = self._torch.cuda
+        context: AbstractContextManager[object] = cuda.stream(
+            cuda.ExternalStream(stream, device) if stream else cuda.default_stream(device)
+        )
+        return context
+
+    def from_numpy(self, data: Data) -> Any:
+        if data.dtype.isbuiltin == 2:  # from ml_dtypes, which torch does not read
+            return self._torch.from_numpy(data.view(f"i{data.itemsize}")).view(self._dtypes[ELEMENTS[data.dtype]])
+        return self._torch.from_numpy(data)
+
+    def _place(self, name: str, array: Any) -> int:
+        if array.is_meta:
+            raise LaunchError(f"argument `{name}` is a meta tensor, which has no data", hint=_CUSTOM_OP)
+        if not (array.is_cuda or array.is_cpu):
+            raise LaunchError(f"argument `{name}` is on {array.device}, which is neither the host nor a CUDA GPU")
+        return int(array.get_device()) if array.is_cuda else HOST
+
+    def _view(self, name: str, array: Any, device: int) -> View:
+        """The careful way, which says what is wrong."""
+        torch = self._torch
+        if (place := self._place(name, array)) != device:
+            raise elsewhere(name, place, device)
+        if torch._is_functional_tensor(array):
+            raise _unseen("functionalization")
+        if torch._C._functorch.is_legacy_batchedtensor(array):
+            raise _unseen("torch.vmap (of a batched gradient)")
+        if torch._C._functorch.is_functorch_wrapped_tensor(array):
+            raise LaunchError(f"argument `{name}` has escaped from torch.vmap or another transform of torch.func")
+        if array.is_nested or array.layout != torch.strided:
+            kind = "nested" if array.is_nested else array.layout
+            raise LaunchError(f"argument `{name}` is a {kind} tensor, but a kernel takes dense ones")
+        if array.dtype not in self._elements:
+            raise no_such_element(name, array.dtype)
+        for is_lazy, what, method in ((array.is_neg(), "negated", "neg"), (array.is_conj(), "conjugated", "conj")):
+            if is_lazy:
+                raise LaunchError(f"argument `{name}` is {what} lazily", hint=f"call `.resolve_{method}()` on it")
+        element, size = self._elements[array.dtype]
+        try:
+            address = array.data_ptr()
+        except RuntimeError:
+            raise no_memory(name) from None
+        if array.numel() and address <= array.storage_offset() * size:
+            raise no_memory(name)
+        return View(address, element, array.shape, None if array.is_contiguous() else array.stride(), array)
+
+    def _refuse_wrapper(self, name: str, array: Any) -> None:
+        """A subclass that only adds methods has its own memory. One that takes over dispatch stands for other data."""
+        torch, kind = self._torch, type(array)
+        if not isinstance(array, torch.Tensor):
+            raise _unseen("torch.fx.symbolic_trace")
+        if kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+            message = f"argument `{name}` is a {kind.__name__}, a tensor subclass whose data a kernel cannot reach"
+            raise LaunchError(message, hint="pass a plain tensor, such as a DTensor's `to_local()`; or " + _CUSTOM_OP)
+
+    def _refuse_transforms(self) -> None:
+        torch = self._torch
+        if self._in_functorch():
+            kind = torch._C._functorch.peek_interpreter_stack().key().name
+            raise _unseen(_FUNCTORCH.get(kind, f"torch.func ({kind})"))
+        if self._in_jit_trace():
+            raise _unseen("torch.jit.trace")
+        modes = [type(torch._C._get_dispatch_stack_at(at)) for at in range(self._dispatch_modes())]
+        names = {base.__name__ for mode in modes for base in mode.__mro__}
+        tracers = [tracer for mode, tracer in _TRACING_MODES.items() if mode in names]
+        if torch._ops._len_torch_dispatch_stack_pre_dispatch():
+            tracers.insert(0, "make_fx")
+        if tracers:
+            raise _unseen("torch.export or torch.compile" if torch.compiler.is_compiling() else tracers[0])
+        for mode in modes:  # these only watch or count, as a rule
+            _warn(f"the dispatch mode {mode.__name__} does not see reducegen's kernels; {_CUSTOM_OP}")
+
+    def _report_derivatives(self, name: str, array: Any) -> None:
+        if self._forward_ad.unpack_dual(array).tangent is not None:
+            raise _unseen("forward-mode AD")
+        if array.requires_grad and self._is_grad_enabled():
+            _warn(
+                f"argument `{name}` requires a gradient, but no gradient flows through a reducegen kernel: detach it, "
+                "use `torch.no_grad()`, or wrap the call in a `torch.library.custom_op` with `register_autograd`"
+            )
+
+
+def _unseen(transform: str) -> LaunchError:
+    return LaunchError(f"a kernel cannot be called under {transform}, which would not see it", hint=_CUSTOM_OP)
+
+
+def _warn(message: str) -> None:
+    """At the caller's own line, however many frames of this package lie between."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "reducegen").startswith(("reducegen", "torch._dynamo")):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)

@@ -1,0 +1,53 @@
+"""Keeps `torch.compile` out of the compiler and the runtime.
+
+Its tracer, Dynamo, rewrites whatever Python runs beneath a compiled function. It would turn this package's NumPy into
+torch, take addresses for constants, and leave its mistakes in the caches.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+
+_REASON = (
+    "torch.compile and torch.export cannot trace reducegen: "
+    "wrap the call in a torch.library.custom_op, or allow a graph break"
+)
+
+
+def untraced(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """For each public entry. Dynamo breaks its graph there, or with `fullgraph` fails and gives the reason."""
+    modules = sys.modules
+
+    @wraps(function)
+    def entry(*positional: Parameters.args, **keywords: Parameters.kwargs) -> Result:
+        if "torch._dynamo" in modules and _is_watching(torch := modules["torch"]):
+            result: Result = torch.compiler.disable(_call)(entry, function, positional, keywords)
+            return result
+        return function(*positional, **keywords)
+
+    # What `torch.compiler.disable` sets, without importing torch. The test above is enough; this names the cause.
+    entry.__dict__.update(_torchdynamo_disable=True, _torchdynamo_disable_msg=_REASON)
+    return entry
+
+
+def _is_watching(torch: Any) -> bool:
+    """Whether Dynamo is tracing this very frame, or has given up on it and waits for the next."""
+    if torch.compiler.is_dynamo_compiling():
+        return True
+    try:
+        return bool(torch._C._dynamo.eval_frame.get_eval_frame_callback())
+    except AttributeError:  # a torch too old to say
+        return True
+
+
+def _call(entry: Any, function: Callable[..., Any], positional: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    # All entries share their code, so Dynamo would compile it anew for each, and soon complain of that.
+    for code in (entry.__code__, _is_watching.__code__):
+        sys.modules["torch._dynamo"].eval_frame.skip_code(code)
+    return function(*positional, **keywords)
