@@ -3,23 +3,38 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from reducegen.errors import CompileError, Span
 from reducegen.frontend.annotations import declared_type
 from reducegen.frontend.builtins.memory import require_writable
 from reducegen.frontend.calls import type_argument
-from reducegen.frontend.coercion import NotConstant, coerce, coerce_scalar, common_scalar, type_of
+from reducegen.frontend.coercion import (
+    NotConstant,
+    coerce,
+    coerce_scalar,
+    coerce_with_twin,
+    common_scalar,
+    has_default_float,
+    type_of,
+)
 from reducegen.frontend.context import Context
 from reducegen.frontend.items import Function, Item, Located, Registers, Scope, Type, describe, leaves, with_leaves
 from reducegen.frontend.registers import shape_of, spread
 from reducegen.grammar import tree
 from reducegen.ir.ops import Array, Const, Operand, Value
-from reducegen.ir.types import I64
+from reducegen.ir.types import F32, F64, I64, Scalar
 
 
 def bind_arguments(
-    cx: Context, definition: tree.Function, arguments: Sequence[Located], generics: Sequence[Located], span: Span
+    cx: Context,
+    definition: tree.Function,
+    arguments: Sequence[Located],
+    generics: Sequence[Located],
+    span: Span,
+    default: Scalar = F32,
 ) -> None:
+    """A type that is inferred from floats with no context is the default."""
     if len(generics) > len(definition.generics):
         raise CompileError(f"too many parameters in `<...>` for `{definition.name}`", generics[-1].span)
     pairs = list(zip(definition.parameters, arguments, strict=True))
@@ -29,13 +44,14 @@ def bind_arguments(
         if position < len(generics):
             value = generics[position]
         elif found:
-            value = found[0] if generic.type else Located(common_scalar(found, span), span)
+            value = found[0] if generic.type else Located(common_scalar(found, span, default), span)
         elif generic.default:
             value = cx.value(generic.default)
         else:
             hint = f"give it, as in `{definition.name}<...>(...)`"
             raise CompileError(f"cannot infer `{generic.name}` from the arguments", span, hint=hint)
         bind_generic(cx, generic, value)
+    defaulted = defaulted_generics(definition, arguments, generics, span) if default is F32 else []
     for parameter, argument in pairs:
         if isinstance(argument.item, Array) and isinstance(parameter.type, tree.Index):
             _match_array(cx, parameter, parameter.type, argument.item, argument.span)
@@ -43,9 +59,32 @@ def bind_arguments(
         elif parameter.access != "in":
             message = f"`{parameter.name}` is `{parameter.access}`, so it takes an array in memory"
             raise CompileError(f"{message}, not {describe(argument.item)}", argument.span)
+        elif defaulted:
+            item = coerce_with_twin(cx, argument, partial(_type_with, cx, parameter.type, defaulted))
         else:
             item = coerce(cx, argument, declared_type(cx, parameter.type))
         cx.scope.declare(parameter.name, item, parameter.span)
+
+
+def defaulted_generics(
+    definition: tree.Function, arguments: Sequence[Located], generics: Sequence[Located], span: Span
+) -> list[str]:
+    """The type parameters that are f32 only for want of a context."""
+    inferred = [generic.name for generic in definition.generics[len(generics) :] if not generic.type]
+    if not inferred or not has_default_float(arguments):
+        return []
+    clues = [
+        clue for p, argument in zip(definition.parameters, arguments, strict=True) for clue in _clues(p.type, argument)
+    ]
+    found = {name: [clue for other, clue in clues if other == name] for name in inferred}
+    return [
+        name for name, own in found.items() if own and common_scalar(own, span) is not common_scalar(own, span, F64)
+    ]
+
+
+def _type_with(cx: Context, node: tree.Expression, names: Sequence[str], meaning: Scalar) -> Type:
+    with cx.nested_scope(Scope(cx.scope, dict.fromkeys(names, meaning))):
+        return declared_type(cx, node)
 
 
 def bind_generic(cx: Context, generic: tree.Generic, value: Located) -> None:
@@ -90,10 +129,10 @@ def _clues(type: tree.Expression, argument: Located) -> Iterator[tuple[str, Loca
             yield from _clues(size, Located(actual, span))
 
 
-def operand_type(cx: Context, combiner: Located, value: Located) -> Type:
+def operand_type(cx: Context, combiner: Located, value: Located, default: Scalar) -> Type:
     if not isinstance(combiner.item, Function):
         scalars = (leaf.elements[0] if isinstance(leaf, Registers) else leaf for leaf in leaves(value.item))
-        return type_of(Located(with_leaves(value.item, scalars), value.span))
+        return type_of(Located(with_leaves(value.item, scalars), value.span), default)
     definition = combiner.item.definition
     if len(definition.parameters) != 2 or not definition.result:
         hint = "as in `fn combine(left: T, right: T) -> T`"
@@ -102,7 +141,7 @@ def operand_type(cx: Context, combiner: Located, value: Located) -> Type:
     firsts = (spread(array, shape_of(array.item))[0] for array in arrays_for_scalars(declared, value))
     value = Located(with_scalars(declared, value.item, firsts), value.span)
     with cx.nested_scope(Scope(combiner.item.scope)):
-        bind_arguments(cx, definition, [value, value], [], combiner.span)
+        bind_arguments(cx, definition, [value, value], [], combiner.span, default)
         return declared_type(cx, definition.parameters[0].type)
 
 

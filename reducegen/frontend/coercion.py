@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from functools import reduce
+from collections.abc import Callable, Iterable, Sequence
 
 from reducegen.errors import CompileError, Span
+from reducegen.frontend import surprises
 from reducegen.frontend.context import Context
 from reducegen.frontend.items import (
+    Defaulted,
+    Element,
     Item,
     Literal,
     Located,
@@ -18,10 +20,12 @@ from reducegen.frontend.items import (
     Type,
     Untyped,
     describe,
+    elements_of,
 )
+from reducegen.frontend.twins import widened, with_twin
 from reducegen.grammar import tree
 from reducegen.ir.ops import Const, Operand
-from reducegen.ir.types import BOOL, F32, I32, I64, U64, Scalar
+from reducegen.ir.types import BOOL, F32, F64, I32, I64, U64, Number, Scalar
 
 
 class NotConstant(CompileError):
@@ -37,21 +41,21 @@ def default_type(untyped: Untyped) -> Scalar:
     if isinstance(untyped, Pending):
         return untyped.default
     if isinstance(untyped.number, float):
-        return F32
+        return F32 if _fits(untyped.number, Const.of(F32, untyped.number)) else F64
     return next((type for type in (I32, I64) if type.lowest <= untyped.number <= type.highest), U64)
 
 
-def type_of(value: Located) -> Type:
-    """The type of a value, where nothing around it says what its literals are."""
+def type_of(value: Located, default: Scalar = F32) -> Type:
+    """The type of a value, where nothing around it says what its literals are. Their floats get the default."""
     match item := value.item:
         case tuple():
-            return tuple(type_of(Located(part, value.span)) for part in item)
+            return tuple(type_of(Located(part, value.span), default) for part in item)
         case Registers():
             first = item.elements[0]
             parts = [Located(part, value.span) for part in ([first] if isinstance(first, Operand) else item.elements)]
-            return RegistersType(common_scalar(parts, value.span), item.shape)
-        case Literal() | Pending():
-            return default_type(item)
+            return RegistersType(common_scalar(parts, value.span, default), item.shape)
+        case Literal() | Pending() | Defaulted():
+            return common_scalar([value], value.span, default)
     if isinstance(item, Operand):
         return item.type
     raise CompileError(f"expected a value, found {describe(item)}", value.span)
@@ -59,6 +63,28 @@ def type_of(value: Located) -> Type:
 
 def settle(cx: Context, value: Located) -> Item:
     return coerce(cx, value, type_of(value))
+
+
+def has_default_float(values: Iterable[Located]) -> bool:
+    """Whether any part of the values is f32 only for want of a context."""
+    return any(
+        isinstance(part, Defaulted) or (isinstance(part, Untyped) and default_type(part) is F32)
+        for value in values
+        for part in elements_of(value.item)
+    )
+
+
+def in_each_default(cx: Context, values: Iterable[Located], run: Callable[[Scalar], Item]) -> Item:
+    """`run`, given the type for the values' floats that have no context: f32, and then f64 for a twin."""
+    return with_twin(cx, run) if has_default_float(values) else run(F32)
+
+
+def coerce_with_twin(cx: Context, value: Located, type: Callable[[Scalar], Type]) -> Item:
+    """The value as a `type(F32)`. Its parts that are f64 in `type(F64)` get twins."""
+    narrow, wide = type(F32), type(F64)
+    if narrow == wide:
+        return coerce(cx, value, narrow)
+    return with_twin(cx, lambda default: coerce(cx, value, narrow if default is F32 else wide))
 
 
 def coerce(cx: Context, value: Located, type: Type) -> Item:
@@ -72,7 +98,7 @@ def coerce(cx: Context, value: Located, type: Type) -> Item:
             return item
         elements = (coerce_scalar(cx, Located(part, value.span), type.element) for part in item.elements)
         return Registers(tuple(elements), type.shape)
-    if isinstance(type, RegistersType) and isinstance(item, Operand | Untyped):
+    if isinstance(type, RegistersType) and isinstance(item, Element):
         return Registers((coerce_scalar(cx, value, type.element),) * type.length, type.shape)
     raise CompileError(f"expected {type}, found {describe(item)}", value.span)
 
@@ -85,10 +111,16 @@ def coerce_scalar(cx: Context, value: Located, type: Scalar) -> Operand:
         return _fit(item, type, value.span)
     if isinstance(item, Pending) and type is not BOOL:
         return item.build(type)
+    if isinstance(item, Defaulted) and type is F32:
+        return item.narrow
+    if type is F64 and (isinstance(item, Defaulted) or (isinstance(item, Operand) and item.type is F32)):
+        return widened(cx, item, value.span)
+    if isinstance(item, Defaulted) and item.literal and type.is_float:
+        return _fit(item.literal, type, value.span)
     if isinstance(item, Operand) and is_lossless(item, type):
         return cx.builder.convert(item, type)
     hint = None
-    if isinstance(item, Operand | Untyped):
+    if isinstance(item, Element):
         hint = "compare it, as in `x != 0`" if type is BOOL else f"convert it with `{type}(...)`"
     raise CompileError(f"expected {type}, found {describe(item)}", value.span, hint=hint)
 
@@ -107,14 +139,17 @@ def _fit(literal: Literal, type: Scalar, span: Span) -> Const:
         hint = "write a float, as in `1.0 / 2`"
         raise CompileError("an integer division dropped its remainder, but a float is wanted here", span, hint=hint)
     result = Const.of(type, number)
-    if type.is_float:
-        fits = math.isinf(result.number) == math.isinf(number) and (result.number == 0) == (number == 0)
-    else:
-        fits = result.number == number
-    if not fits:
+    if not _fits(number, result):
         limits = "" if type.is_float else f", which holds {type.lowest} to {type.highest}"
         raise CompileError(f"{number} does not fit in {type}{limits}", span)
     return result
+
+
+def _fits(number: Number, result: Const) -> bool:
+    held = result.number
+    if result.type.is_float:
+        return math.isinf(held) == math.isinf(number) and (held == 0) == (number == 0)
+    return held == number
 
 
 def scalar(cx: Context, value: Located) -> Operand:
@@ -135,15 +170,26 @@ def constant_integer(cx: Context, value: Located, what: str) -> int:
     return int(operand.number)
 
 
-def common_scalar(values: Sequence[Located], span: Span) -> Scalar:
-    """The one type among the values that holds them all."""
-    for value in values:
-        if not isinstance(value.item, Operand | Untyped):
-            raise CompileError(f"expected a scalar, found {describe(value.item)}", value.span)
+def common_scalar(values: Sequence[Located], span: Span, default: Scalar = F32) -> Scalar:
+    """The one type among the values that holds them all. It is the default for floats that have no context."""
     typed = [value.item for value in values if isinstance(value.item, Operand)]
-    if not typed:
-        defaults = [default_type(value.item) for value in values if isinstance(value.item, Untyped)]
-        return max(defaults, key=lambda type: (type.is_float, type.precision))
+    if len(typed) == len(values):
+        return _common_to(typed, span)
+    for value in values:
+        if not isinstance(value.item, Element):
+            raise CompileError(f"expected a scalar, found {describe(value.item)}", value.span)
+    defaulted = [value.item.narrow for value in values if isinstance(value.item, Defaulted)]
+    if typed and (not defaulted or any(operand.type.is_float for operand in typed)):
+        parts = [value.item.narrow if isinstance(value.item, Defaulted) else value.item for value in values]
+        return _common_to([part for part in parts if isinstance(part, Operand)], span)
+    types = [default_type(value.item) for value in values if isinstance(value.item, Untyped)]
+    if defaulted:
+        types.append(_common_to(defaulted + typed, span))
+    type = max(types, key=lambda type: (type.is_float, type.precision))
+    return default if type is F32 else type
+
+
+def _common_to(typed: Sequence[Operand], span: Span) -> Scalar:
     if typed[0].type is typed[-1].type and len(typed) <= 2:
         return typed[0].type
     # A constant adapts to a variable only where plain widening has no answer.
@@ -157,32 +203,46 @@ def common_scalar(values: Sequence[Located], span: Span) -> Scalar:
     raise CompileError(f"cannot mix {' and '.join(names)}", span, hint=hint)
 
 
-def common_type(values: Sequence[Located], span: Span) -> Type:
+def common_type(values: Sequence[Located], span: Span, default: Scalar = F32) -> Type:
     items = [value.item for value in values]
     tuples = [item for item in items if isinstance(item, tuple)]
     if len(tuples) == len(items) and len(set(map(len, tuples))) == 1:
-        return tuple(common_type([Located(part, span) for part in parts], span) for parts in zip(*tuples, strict=True))
-    return type_of(values[0]) if isinstance(items[0], Registers | tuple) else common_scalar(values, span)
+        columns = zip(*tuples, strict=True)
+        return tuple(common_type([Located(part, span) for part in parts], span, default) for parts in columns)
+    if isinstance(items[0], Registers) and has_default_float(values[:1]):
+        elements = [Located(part, value.span) for value in values for part in elements_of(value.item)]
+        return RegistersType(common_scalar(elements, span, default), items[0].shape)
+    return type_of(values[0]) if isinstance(items[0], Registers | tuple) else common_scalar(values, span, default)
 
 
 def lift(
-    cx: Context, values: Sequence[Located], span: Span, apply: Callable[..., Operand], default: Scalar | None = None
-) -> Operand | Pending:
-    """Applies a function to scalars brought to one type. If none has a type, the result waits for one too."""
+    cx: Context,
+    values: Sequence[Located],
+    span: Span,
+    apply: Callable[..., Operand],
+    name: str = "",
+    floats: bool = False,
+) -> Item:
+    """Applies a function to scalars brought to one type. If none has a type, the result waits for one too.
+
+    `name` is the function's, and `floats` says that it takes nothing else.
+    """
+    own = common_scalar(values, span)
+    is_untyped = all(isinstance(value.item, Untyped) for value in values)
 
     def build(type: Scalar) -> Operand:
         operands = [coerce_scalar(cx, value, type) for value in values]
         cx.builder.span = span
-        return apply(*operands)
+        result = apply(*operands)
+        if is_untyped and own.is_integer:
+            surprises.check(cx, name, own, operands, result, span)
+        return result
 
-    type = common_scalar(values, span)
-    if all(isinstance(value.item, Untyped) for value in values):
-        return Pending(build, default or type)
-    return build(type)
-
-
-def lift_pairwise(cx: Context, values: Sequence[Located], span: Span, apply: Callable[..., Operand]) -> Item:
-    return lift(cx, values, span, lambda *operands: reduce(apply, operands))
+    if is_untyped:
+        return Pending(build, F32 if floats and own.is_integer else own)
+    if own is F32 and common_scalar(values, span, F64) is F64:
+        return with_twin(cx, build)
+    return build(own)
 
 
 def condition(cx: Context, node: tree.Expression) -> Operand:

@@ -7,13 +7,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from reducegen.errors import ErrorList
+from reducegen.errors import CompileWarning, ErrorList, Span
 from reducegen.frontend.budget import Budget
 from reducegen.frontend.items import Item, Located, Mutable, Registers, Scope, assemble, count_parts
 from reducegen.frontend.templates import Template
 from reducegen.grammar import tree
 from reducegen.ir.builder import Builder, Variable
-from reducegen.ir.ops import FALSE, Array
+from reducegen.ir.ops import FALSE, Array, Op, Operand
 from reducegen.targets import Target
 
 if TYPE_CHECKING:
@@ -61,6 +61,11 @@ class Context:
     shared: list[Array] = field(default_factory=list)
     budget: Budget = field(default_factory=Budget)
     errors: ErrorList = field(default_factory=ErrorList)
+    warnings: list[CompileWarning] = field(default_factory=list)
+
+    twin_ops: set[Op] = field(default_factory=set)  # which work out an f64 twin
+    twins_of: dict[Op, list[Op]] = field(default_factory=dict)  # for each operation in f32, those of its twin
+    rounded: set[Operand] = field(default_factory=set)  # the first values of `var`s that are f32 for want of a type
 
     callers: list[tree.Function] = field(default_factory=list)
     own_calls: int = 0  # of the callers: 1 where a function is checked by itself
@@ -90,6 +95,9 @@ class Context:
             self.recursion.statement(self, node)
         finally:
             self.budget.depth -= 1
+
+    def warn(self, message: str, span: Span, hint: str) -> None:
+        self.warnings.append(CompileWarning(message, span, hint=hint))
 
     def read(self, binding: Item | Mutable) -> Item:
         if isinstance(binding, Mutable):

@@ -3,18 +3,29 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from functools import partial
 
 from reducegen import limits
 from reducegen.errors import CompileError, LimitError
 from reducegen.frontend.annotations import declared_type
 from reducegen.frontend.calls import type_argument
-from reducegen.frontend.coercion import NotConstant, coerce, constant_integer, settle, type_of
+from reducegen.frontend.coercion import NotConstant, coerce, coerce_with_twin, constant_integer, type_of
 from reducegen.frontend.context import Context
-from reducegen.frontend.items import Item, Located, Mutable, Pending, Registers, assemble, describe, flatten, scalars_in
+from reducegen.frontend.items import (
+    Defaulted,
+    Item,
+    Located,
+    Mutable,
+    Pending,
+    assemble,
+    describe,
+    elements_of,
+    flatten,
+    scalars_in,
+)
 from reducegen.grammar import tree
 from reducegen.ir.ops import Array, Const, Value
-from reducegen.ir.types import I64
+from reducegen.ir.types import F64, I64
 
 
 def declare(cx: Context, node: tree.Declare) -> None:
@@ -38,24 +49,35 @@ def _bind(cx: Context, pattern: tree.Expression, value: Located, keyword: str) -
             _bind(cx, inner, part, keyword)
         return
     assert isinstance(pattern, tree.Name)
-    b, item = cx.builder, _without_pending(cx, value)
+    item = value.item if keyword == "var" else _without_pending(cx, value)
     if item == ():
         raise CompileError("this call gives no value", value.span)
-    if keyword == "const" and (varying := [part for part in _leaves(item) if isinstance(part, Value)]):
+    parts = [part.narrow if isinstance(part, Defaulted) else part for part in elements_of(item)]
+    if keyword == "const" and (varying := [part for part in parts if isinstance(part, Value)]):
         raise NotConstant(f"`{pattern.text}`", value.span, varying)
     if keyword == "var":
-        variables = tuple(b.variable(b.opaque(operand)) for operand in flatten(settle(cx, value)))
-        cx.scope.names[pattern.text] = Mutable(type_of(value), variables)
+        cx.scope.names[pattern.text] = _variable(cx, value)
     elif pattern.text != "_":
         cx.scope.names[pattern.text] = item
+
+
+def _variable(cx: Context, value: Located) -> Mutable:
+    """A `var` has no twin, so it is noted where its first value lost digits."""
+    b, variables = cx.builder, []
+    for part in elements_of(coerce_with_twin(cx, value, partial(type_of, value))):
+        (first,) = flatten(part.narrow if isinstance(part, Defaulted) else part)
+        variables.append(b.variable(held := b.opaque(first)))
+        if isinstance(part, Defaulted) and not (isinstance(first, Const) and part.wide == b.convert(first, F64)):
+            cx.rounded.add(held)
+    return Mutable(type_of(value), tuple(variables))
 
 
 def _without_pending(cx: Context, value: Located) -> Item:
     """A name keeps a plain literal untyped, but anything else is worked out once, here."""
     if isinstance(value.item, tuple):
         return tuple(_without_pending(cx, Located(part, value.span)) for part in value.item)
-    is_pending = any(isinstance(leaf, Pending) for leaf in _leaves(value.item))
-    return settle(cx, value) if is_pending else value.item
+    is_pending = any(isinstance(leaf, Pending) for leaf in elements_of(value.item))
+    return coerce_with_twin(cx, value, partial(type_of, value)) if is_pending else value.item
 
 
 def _shared_array(cx: Context, node: tree.Declare) -> Array:
@@ -88,9 +110,3 @@ def tuple_parts(value: Located, count: int) -> list[Located]:
     if not isinstance(value.item, tuple) or len(value.item) != count:
         raise CompileError(f"expected a tuple of {count}, found {describe(value.item)}", value.span)
     return [Located(part, value.span) for part in value.item]
-
-
-def _leaves(item: Item) -> Sequence[Item]:
-    if isinstance(item, tuple):
-        return [leaf for part in item for leaf in _leaves(part)]
-    return item.elements if isinstance(item, Registers) else [item]

@@ -2,18 +2,39 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+from functools import partial
+
 from reducegen.errors import CompileError
 from reducegen.frontend import operators
-from reducegen.frontend.coercion import coerce, coerce_scalar, common_scalar, common_type, condition, lift
+from reducegen.frontend.coercion import (
+    coerce_scalar,
+    coerce_with_twin,
+    common_scalar,
+    common_type,
+    condition,
+    lift,
+)
 from reducegen.frontend.context import Context
 from reducegen.frontend.dispatch import translate_call
 from reducegen.frontend.indexing import index
-from reducegen.frontend.items import Item, Literal, Located, Registers, Untyped, assemble, describe, flatten
+from reducegen.frontend.items import (
+    Defaulted,
+    Item,
+    Literal,
+    Located,
+    Untyped,
+    assemble_like,
+    describe,
+    elements_of,
+    flatten,
+)
 from reducegen.frontend.names import lookup, member
-from reducegen.frontend.registers import checked_shape, shape_of, spread
+from reducegen.frontend.registers import checked_shape, shape_of, spread, stack
 from reducegen.grammar import tree
-from reducegen.ir.ops import FALSE, TRUE, Const
-from reducegen.ir.types import BOOL
+from reducegen.ir.builder import Arm
+from reducegen.ir.ops import FALSE, TRUE, Const, Operand
+from reducegen.ir.types import BOOL, F32, F64
 
 _NO_SLICES = "from memory, read `x.load<8>(start)`, or `x[start + arange<8>()]`"
 
@@ -57,8 +78,16 @@ def _listing(cx: Context, node: tree.Listing) -> Item:
             raise CompileError(f"expected {describe(rows[0].item)}, found {describe(row.item)}", row.span)
     shape = checked_shape((len(rows), *inner), node.span)
     values = [Located(item, row.span) for row in rows for item in spread(row, inner)]
-    type = common_scalar(values, node.span)
-    return Registers(tuple(coerce_scalar(cx, value, type) for value in values), shape)
+    narrow, wide = (common_scalar(values, node.span, default) for default in (F32, F64))
+
+    def element(value: Located) -> Item:
+        if narrow is not wide and isinstance(literal := value.item, Literal):
+            return Defaulted(coerce_scalar(cx, value, F32), coerce_scalar(cx, value, F64), literal)
+        if narrow is not wide and isinstance(value.item, Defaulted):
+            return value.item
+        return coerce_with_twin(cx, value, lambda default: narrow if default is F32 else wide)
+
+    return stack(list(map(element, values)), shape, node.span)
 
 
 def _conditional(cx: Context, node: tree.Conditional) -> Item:
@@ -71,8 +100,23 @@ def _conditional(cx: Context, node: tree.Conditional) -> Item:
             values.append(cx.value(expression))
     if all(isinstance(value.item, Untyped) for value in values) and not (arms[0].ops or arms[1].ops):
         return lift(cx, values, node.span, lambda chosen, other: b.select(test, chosen, other))
-    type, yields = common_type(values, node.span), []
+    items = []
     for arm, value in zip(arms, values, strict=True):
         with b.inside(arm):
-            yields.append(flatten(coerce(cx, value, type)))
-    return assemble(type, iter(b.join(test, *arms, list(zip(*yields, strict=True)))))
+            items.append(coerce_with_twin(cx, value, partial(common_type, values, node.span)))
+    return assemble_like(items[0], _joined(cx, test, arms, list(zip(*map(elements_of, items), strict=True))))
+
+
+def _joined(cx: Context, test: Operand, arms: tuple[Arm, Arm], pairs: Sequence[tuple[Item, ...]]) -> Iterator[Item]:
+    """For each pair of the arms' results, the one of the arm taken, with a twin if both have one."""
+    narrow = [flatten(tuple(x.narrow if isinstance(x, Defaulted) else x for x in pair)) for pair in pairs]
+    wide = [[x.wide for x in pair if isinstance(x, Defaulted) and x.wide] for pair in pairs]
+    results = cx.builder.join(test, *arms, [(pair[0], pair[1]) for pair in narrow + wide if len(pair) == 2])
+    twins = iter(results[len(pairs) :])
+    joined: list[Item] = [
+        Defaulted(result, next(twins) if len(both) == 2 else None)
+        if all(isinstance(x, Defaulted) for x in pair)
+        else result
+        for pair, both, result in zip(pairs, wide, results, strict=False)
+    ]
+    return iter(joined)

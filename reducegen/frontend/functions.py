@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from reducegen.errors import CompileError, LimitError, Span
 from reducegen.frontend.annotations import declared_type
-from reducegen.frontend.arguments import arrays_for_scalars, bind_arguments, with_scalars
+from reducegen.frontend.arguments import arrays_for_scalars, bind_arguments, defaulted_generics, with_scalars
 from reducegen.frontend.blocks import run_body
 from reducegen.frontend.calls import Call
 from reducegen.frontend.coercion import type_of
 from reducegen.frontend.context import Context, Frame
+from reducegen.frontend.finishing import finished
 from reducegen.frontend.items import (
     Function,
     Item,
@@ -26,10 +28,11 @@ from reducegen.frontend.items import (
 )
 from reducegen.frontend.registers import each
 from reducegen.frontend.templates import Template
+from reducegen.frontend.twins import with_twin
 from reducegen.grammar import tree
 from reducegen.ir.ops import Const, Operand, Value
-from reducegen.ir.rewrite import Rewriter, is_arithmetic, without_dead_code
-from reducegen.ir.types import Scalar
+from reducegen.ir.rewrite import is_arithmetic
+from reducegen.ir.types import F32, Scalar
 
 
 def call_function(function: Function, call: Call) -> Item:
@@ -40,24 +43,26 @@ def call_function(function: Function, call: Call) -> Item:
     arguments = replace(call, name=definition.name).arguments(*(p.name for p in definition.parameters))
     pairs = list(zip(definition.parameters, arguments, strict=True))
     arrays = [array for parameter, argument in pairs for array in arrays_for_scalars(parameter.type, argument)]
-    if not arrays:
-        return _inline(cx, function, arguments, call.generics, call.span)
+
+    def invoke(given: Sequence[Located]) -> Item:
+        if defaulted_generics(definition, given, call.generics, call.span):
+            return with_twin(cx, partial(_inline, cx, function, given, call.generics, call.span))
+        return (_copy_or_inline if arrays else _inline)(cx, function, given, call.generics, call.span)
 
     def one(*elements: Located) -> Item:
         remaining = (element.item for element in elements)
-        scalars = [Located(with_scalars(p.type, a.item, remaining), a.span) for p, a in pairs]
-        return copy_or_inline(cx, function, scalars, call.generics, call.span)
+        return invoke([Located(with_scalars(p.type, a.item, remaining), a.span) for p, a in pairs])
 
-    return each(arrays, call.span, one, pure=False)
+    return each(arrays, call.span, one, pure=False) if arrays else invoke(arguments)
 
 
 def call_library(cx: Context, file: str, name: str, arguments: Sequence[Located], span: Span) -> Item:
     function = cx.library(file).names[name]
     assert isinstance(function, Function)
-    return copy_or_inline(cx, function, arguments, (), span)
+    return _copy_or_inline(cx, function, arguments, (), span)
 
 
-def copy_or_inline(
+def _copy_or_inline(
     cx: Context, function: Function, arguments: Sequence[Located], generics: Sequence[Located], span: Span
 ) -> Item:
     parts = [leaf for argument in arguments for leaf in leaves(argument.item)]
@@ -83,16 +88,16 @@ def _template(
     try:
         with b.inside(b.arm()):
             result = _inline(cx, function, standing_in, generics, span)
-            written = b.region(flatten(result))
+            written = b.region(flatten(result), [part for part in parts if isinstance(part, Value)])
     except LimitError:
         raise
     except CompileError:
         return None
-    with b.inside(b.arm()):
-        folded = Rewriter(b).inline(written)
-        pairs = zip(written.yields, folded, strict=True)
-        yields = [new if isinstance(old, Const) else b.opaque(new) for old, new in pairs]
-        body = without_dead_code(b.region(yields, [part for part in parts if isinstance(part, Value)]))
+    body = finished(cx, written)
+    if any(
+        isinstance(old, Value) and isinstance(new, Const) for old, new in zip(written.yields, body.yields, strict=True)
+    ):
+        return None  # the type checker must not see the constant that a `var` holds
     return Template(body, type_of(Located(result, span))) if is_arithmetic(body, loops=True) else None
 
 
@@ -104,14 +109,19 @@ def _key(item: Item) -> Hashable:
 
 
 def _inline(
-    cx: Context, function: Function, arguments: Sequence[Located], generics: Sequence[Located], span: Span
+    cx: Context,
+    function: Function,
+    arguments: Sequence[Located],
+    generics: Sequence[Located],
+    span: Span,
+    default: Scalar = F32,
 ) -> Item:
     b, definition = cx.builder, function.definition
     outer = cx.frame
     cx.callers.append(definition)
     try:
         with cx.nested_scope(Scope(function.scope)):
-            bind_arguments(cx, definition, arguments, generics, span)
+            bind_arguments(cx, definition, arguments, generics, span, default)
             result = None
             if definition.result:
                 type = declared_type(cx, definition.result)

@@ -31,9 +31,18 @@ class Pending:
     default: Scalar
 
 
+@dataclass(frozen=True, slots=True)
+class Defaulted:
+    """A float of literals that had to get a type with no context. It is an f32 unless f64 is wanted: see `twins`."""
+
+    narrow: Operand
+    wide: Operand | None  # None if it could not be worked out in f64
+    literal: Literal | None = None  # if it is no more than that
+
+
 Shape = tuple[int, ...]
 Untyped = Literal | Pending
-Element = Operand | Untyped  # any scalar
+Element = Operand | Untyped | Defaulted  # any scalar
 
 
 @dataclass(frozen=True, slots=True)
@@ -170,6 +179,20 @@ def with_leaves(item: Item, new: Iterator[Item]) -> Item:
     return tuple(with_leaves(part, new) for part in item) if isinstance(item, tuple) else next(new)
 
 
+def elements_of(item: Item) -> list[Item]:
+    """The leaves, with each register array taken apart too."""
+    return [part for leaf in leaves(item) for part in (leaf.elements if isinstance(leaf, Registers) else [leaf])]
+
+
+def assemble_like(item: Item, new: Iterator[Item]) -> Item:
+    """The inverse of `elements_of`."""
+    if isinstance(item, tuple):
+        return tuple(assemble_like(part, new) for part in item)
+    if isinstance(item, Registers):
+        return Registers(tuple(cast(Element, next(new)) for _ in item.elements), item.shape)
+    return next(new)
+
+
 def describe(item: Item) -> str:
     """An item as a message names it."""
     match item:
@@ -179,9 +202,11 @@ def describe(item: Item) -> str:
             return f"the number {item.number}"
         case Pending():
             return "a number"
+        case Defaulted():
+            return describe(item.narrow)
         case Registers():
             first = item.elements[0]
-            return f"{first.type if isinstance(first, Operand) else 'number'}{list(item.shape)}"
+            return f"{'number' if isinstance(first, Untyped) else describe(first)}{list(item.shape)}"
         case Array():
             return f"the array `{item.name}`"
         case Scalar():

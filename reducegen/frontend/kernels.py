@@ -13,11 +13,12 @@ from reducegen.frontend.blocks import run_body
 from reducegen.frontend.calls import type_argument
 from reducegen.frontend.coercion import constant_integer, integer
 from reducegen.frontend.context import Context
+from reducegen.frontend.finishing import finished
 from reducegen.frontend.items import Literal, Located
 from reducegen.frontend.names import GLOBALS
 from reducegen.grammar import tree
 from reducegen.ir.ops import Argument, Array, Const, Kernel, Operand, Value, walk
-from reducegen.ir.rewrite import Rewriter, is_arithmetic, without_dead_code
+from reducegen.ir.rewrite import is_arithmetic
 from reducegen.ir.signature import Binding
 from reducegen.ir.types import BOOL, I64, Scalar
 from reducegen.ir.verify import verify
@@ -41,10 +42,7 @@ def translate_kernel(cx: Context, definition: tree.Kernel, bindings: Mapping[str
     with cx.errors:
         run_body(cx, definition.body)
         b.check_size()
-    # A second copy folds what was hidden from the type checker: the constants that `var`s hold.
-    written, b.ops = b.region(), []
-    Rewriter(b).inline(written)
-    body = without_dead_code(b.region())
+    body = finished(cx, b.region())
     used = {getattr(op, "array", None) for op in walk(body)}
     shared = tuple(array for array in cx.shared if array in used)
     return verify(

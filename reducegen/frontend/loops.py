@@ -32,7 +32,7 @@ def for_loop(cx: Context, node: tree.For) -> None:
     constants = [int(bound.number) for bound in bounds if isinstance(bound, Const)]
     if len(constants) < len(bounds) or node not in cx.unrolled:
         counters: list[Operand] = []
-        attempt, known_exits = b.arm(), len(cx.frame.exits)
+        attempt, known_exits, known_warnings = b.arm(), len(cx.frame.exits), len(cx.warnings)
         try:
             with b.inside(attempt), _trial(cx):
                 _count(cx, node, bounds, counters)
@@ -42,7 +42,7 @@ def for_loop(cx: Context, node: tree.For) -> None:
             if len(constants) < len(bounds):
                 error.culprits += bounds  # an outer loop may make them constant
                 raise
-            del cx.frame.exits[known_exits:]
+            del cx.frame.exits[known_exits:], cx.warnings[known_warnings:]
             cx.unrolled.add(node)
         else:
             b.ops += attempt.ops

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from reducegen import limits
 from reducegen.errors import CompileError, Span
-from reducegen.frontend.coercion import coerce_scalar, common_scalar, integer, lift
+from reducegen.frontend import surprises
+from reducegen.frontend.coercion import coerce_scalar, common_scalar, has_default_float, integer, lift
 from reducegen.frontend.context import Context
-from reducegen.frontend.items import Item, Literal, Located
+from reducegen.frontend.items import Item, Literal, Located, Untyped
 from reducegen.frontend.registers import each
+from reducegen.frontend.twins import checked_against_twin
 from reducegen.ir.builder import Builder
 from reducegen.ir.fold import exact
 from reducegen.ir.ops import COMPARISONS, Const, Opcode, Operand
-from reducegen.ir.types import BOOL, I32, I64, U32, Scalar, unsigned
+from reducegen.ir.types import BOOL, F32, I32, I64, U32, Scalar, unsigned
 
 _NUMBERS = ("signed", "unsigned", "float")
 _INTEGERS = ("signed", "unsigned")
@@ -68,7 +71,7 @@ def _unary(cx: Context, symbol: str, value: Located, span: Span) -> Item:
             else operand
         )
 
-    return lift(cx, [value], span, apply)
+    return lift(cx, [value], span, apply, symbol)
 
 
 def _binary(cx: Context, symbol: str, left: Located, right: Located, span: Span) -> Item:
@@ -86,14 +89,23 @@ def _binary(cx: Context, symbol: str, left: Located, right: Located, span: Span)
             raise CompileError("division by zero", span)
         return cx.builder.compute(opcode, first, second)
 
-    if opcode in (Opcode.SHL, Opcode.SHR):
-        count = integer(cx, right, "a shift count")
-        return lift(cx, [left], span, lambda value: apply(value, _shift_count(cx.builder, count, value.type)))
-    if opcode in COMPARISONS:
+    def shift(count: Operand, value: Operand) -> Operand:
+        operands = value, _shift_count(cx.builder, count, value.type)
+        result = apply(*operands)
+        if isinstance(left.item, Untyped) and isinstance(right.item, Untyped):
+            surprises.check(cx, symbol, value.type, operands, result, span)
+        return result
+
+    def compare(default: Scalar) -> Operand:
         types = {side.item.type for side in (left, right) if isinstance(side.item, Operand)}
-        type = I64 if types == {I32, U32} else common_scalar([left, right], span)
+        type = I64 if types == {I32, U32} else common_scalar([left, right], span, default)
         return apply(coerce_scalar(cx, left, type), coerce_scalar(cx, right, type))
-    return lift(cx, [left, right], span, apply)
+
+    if opcode in (Opcode.SHL, Opcode.SHR):
+        return lift(cx, [left], span, partial(shift, integer(cx, right, "a shift count")))
+    if opcode in COMPARISONS:
+        return checked_against_twin(cx, compare, span) if has_default_float([left, right]) else compare(F32)
+    return lift(cx, [left, right], span, apply, symbol)
 
 
 def _shift_count(b: Builder, count: Operand, type: Scalar) -> Operand:

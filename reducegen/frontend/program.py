@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
 
@@ -59,17 +60,22 @@ class Program:
 
     def translate(self, name: str, bindings: Mapping[str, Binding]) -> Kernel:
         definition = self.kernels[name]
-        return translate_kernel(self._context(definition), definition, bindings)
+        with self._context(definition) as cx:
+            return translate_kernel(cx, definition, bindings)
 
     def signature(self, name: str) -> Signature:
         definition = self.kernels[name]
-        names = dict.fromkeys(size.text for size in names_in_sizes(definition))
+        taken = {
+            *self.scope.names,
+            *self.imported_scope.names,
+            *(p.name for p in definition.generics + definition.parameters),
+        }
         return Signature(
             name,
             tuple(map(_parameter, definition.parameters)),
             tuple(generic.name for generic in definition.generics),
             tuple(generic.name for generic in definition.generics if not generic.default),
-            tuple(name for name in names if name not in self.scope.names | self.imported_scope.names),
+            tuple({size.text: None for size in names_in_sizes(definition) if size.text not in taken}),
         )
 
     def check_functions(self) -> None:
@@ -88,9 +94,8 @@ class Program:
         definition, span = function.definition, function.definition.span
         if definition.generics or any(isinstance(parameter.type, tree.Index) for parameter in definition.parameters):
             return
-        cx = self._context(definition)
-        cx.block, cx.own_calls = (1024, 1, 1), 1
-        with cx.errors:
+        with self._context(definition) as cx, cx.errors:
+            cx.block, cx.own_calls = (1024, 1, 1), 1
             types = [declared_type(cx, parameter.type) for parameter in definition.parameters]
             arguments = [Located(assemble(type, map(Value, scalars_in(type))), span) for type in types]
             apply(cx, Located(function, span), arguments)
@@ -104,15 +109,20 @@ class Program:
         if node.result and not always_returns(node.body):
             raise CompileError(f"`{node.name}` can reach its end without a `return`", node.span)
 
-    def _context(self, node: tree.Node) -> Context:
+    @contextmanager
+    def _context(self, node: tree.Node) -> Iterator[Context]:
         b, library = Builder(node.span), partial(_math_library, target=self.target)
-        return Context(_RECURSION, self.target, library, b, Scope(self.scope), Frame.new(b))
+        cx = Context(_RECURSION, self.target, library, b, Scope(self.scope), Frame.new(b))
+        yield cx
+        self.warnings += {
+            str(warning.span): warning for warning in cx.warnings
+        }.values()  # once, however often unrolled
 
     def _define_constant(self, node: tree.Declare) -> None:
-        cx = self._context(node)
         assert isinstance(node.pattern, tree.Name)
         try:
-            declare(cx, node)
+            with self._context(node) as cx:
+                declare(cx, node)
         except CompileError as error:
             self.scope.names.setdefault(node.pattern.text, Broken(error))
             raise

@@ -9,6 +9,7 @@ from typing import TypeVar
 from reducegen import limits
 from reducegen.errors import CompileError, LimitError, Span
 from reducegen.frontend.items import Element, Item, Located, Registers, Shape, describe
+from reducegen.ir.ops import Operand
 
 T = TypeVar("T")
 
@@ -83,6 +84,8 @@ def stack(items: Sequence[Item], shape: Shape, span: Span) -> Item:
         if not isinstance(item, Element | Registers):
             raise CompileError(f"a register array cannot hold {describe(item)}", span)
         elements += item.elements if isinstance(item, Registers) else [item]
+    if len(types := {element.type.name: None for element in elements if isinstance(element, Operand)}) > 1:
+        raise CompileError(f"cannot mix {' and '.join(types)}", span, hint="convert one side explicitly")
     return Registers(tuple(elements), checked_shape(shape + shape_of(first), span))
 
 

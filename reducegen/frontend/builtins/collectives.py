@@ -8,9 +8,9 @@ from functools import partial
 from typing import Literal
 
 from reducegen.errors import CompileError
-from reducegen.frontend.builtins.combiners import Combination, arg_combination, builtin_combination, user_combination
+from reducegen.frontend.builtins.combiners import Combination, by_combiner, by_index, by_operator
 from reducegen.frontend.calls import Call, Handler
-from reducegen.frontend.coercion import coerce_scalar, constant_integer, integer, settle, type_of
+from reducegen.frontend.coercion import coerce, coerce_scalar, constant_integer, in_each_default, integer, type_of
 from reducegen.frontend.items import Item, Located, Registers, assemble, flatten, leaves, with_leaves
 from reducegen.frontend.registers import common_shape, each
 from reducegen.ir.monoids import ARG_OPERATORS, OPERATORS
@@ -28,7 +28,7 @@ from reducegen.ir.ops import (
     Value,
     Vote,
 )
-from reducegen.ir.types import BOOL, I32, U32, U64, unsigned
+from reducegen.ir.types import BOOL, I32, U32, U64, Scalar, unsigned
 
 _KINDS = {
     Scope.SUBGROUP: tuple(Kind),
@@ -109,18 +109,17 @@ def _builtin(scope: Scope, kind: Kind, operator: str, call: Call) -> Item:
     (value,) = request.arguments
     if scope is Scope.GRID and len(leaves(value.item)) > 1:
         raise request.too_many(value)
-    parts = [builtin_combination(call, operator, Located(part, value.span)) for part in leaves(value.item)]
-    return with_leaves(value.item, map(request.emit_each, parts))
+    return by_operator(operator, call, request.arguments, request.emit_each)
 
 
 def _arg(scope: Scope, kind: Kind, operator: str, call: Call) -> Item:
     request = _Request(call, scope, kind, "value", "index")
-    return request.emit_each(arg_combination(call, operator, *request.arguments))
+    return by_index(operator, call, request.arguments, request.emit_each)
 
 
 def _user(scope: Scope, kind: Kind, call: Call) -> Item:
     request = _Request(call, scope, kind, "value", "combine", "identity")
-    return request.emit_each(user_combination(call, *request.arguments))
+    return by_combiner(call, request.arguments, request.emit_each)
 
 
 def _shuffle(mode: ShuffleMode, parameter: str, call: Call) -> Item:
@@ -134,13 +133,18 @@ def _shuffle(mode: ShuffleMode, parameter: str, call: Call) -> Item:
 
 def _shuffle_all(mode: ShuffleMode, parameter: str, call: Call, value: Located, source: Located) -> Item:
     b, size = call.builder, call.cx.target.subgroup_size
-    operands, distance = flatten(settle(call.cx, value)), integer(call.cx, source, f"the {parameter}")
-    if mode in (ShuffleMode.DOWN, ShuffleMode.UP) and distance.type.bits > 32:
-        distance = b.compute(Opcode.MIN, b.bitcast(distance, unsigned(distance.type.bits)), size)
-    results = tuple(Value(operand.type) for operand in operands)
-    operands.append(b.convert(distance, I32))
-    b.emit(ShuffleCall(results=results, operands=tuple(operands), call=call.name, mode=mode, span=call.span))
-    return assemble(type_of(value), iter(results))
+
+    def move(default: Scalar) -> Item:
+        type = type_of(value, default)
+        operands, distance = flatten(coerce(call.cx, value, type)), integer(call.cx, source, f"the {parameter}")
+        if mode in (ShuffleMode.DOWN, ShuffleMode.UP) and distance.type.bits > 32:
+            distance = b.compute(Opcode.MIN, b.bitcast(distance, unsigned(distance.type.bits)), size)
+        results = tuple(Value(operand.type) for operand in operands)
+        operands.append(b.convert(distance, I32))
+        b.emit(ShuffleCall(results=results, operands=tuple(operands), call=call.name, mode=mode, span=call.span))
+        return assemble(type, iter(results))
+
+    return in_each_default(call.cx, [value], move)
 
 
 def _vote(kind: Literal["ballot", "any", "all"], call: Call) -> Item:

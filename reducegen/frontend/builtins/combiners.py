@@ -2,27 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from reducegen.errors import CompileError
 from reducegen.frontend.arguments import operand_type
 from reducegen.frontend.calls import Call, apply
-from reducegen.frontend.coercion import coerce, common_scalar, type_of
+from reducegen.frontend.coercion import coerce, common_scalar, in_each_default, type_of
 from reducegen.frontend.context import Context
+from reducegen.frontend.finishing import finished
 from reducegen.frontend.items import (
     Function,
+    Item,
     Located,
     RegistersType,
     Type,
     assemble,
     describe,
     flatten,
+    leaves,
     scalars_in,
+    with_leaves,
 )
 from reducegen.ir.monoids import arg_monoid, builtin_monoid
 from reducegen.ir.ops import Const, Monoid, Operand, Value
-from reducegen.ir.rewrite import is_arithmetic, without_dead_code
+from reducegen.ir.rewrite import is_arithmetic
 from reducegen.ir.types import BOOL, U32, Scalar
 
 
@@ -38,13 +42,36 @@ class Combination:
         return [operand for element, type in pairs for operand in flatten(coerce(cx, element, type))]
 
 
-def _element_type(value: Located) -> Scalar:
-    type = type_of(value)
-    return type.element if isinstance(type, RegistersType) else common_scalar([value], value.span)
+Finish = Callable[[Combination], Item]  # emits the reduction or the scan
 
 
-def builtin_combination(call: Call, operator: str, value: Located) -> Combination:
-    type = _element_type(value)
+def _element_type(value: Located, default: Scalar) -> Scalar:
+    type = type_of(value, default)
+    return type.element if isinstance(type, RegistersType) else common_scalar([value], value.span, default)
+
+
+def by_operator(operator: str, call: Call, arguments: Sequence[Located], finish: Finish) -> Item:
+    """Each part of a tuple is combined by itself."""
+    (value,) = arguments
+
+    def of_part(part: Located) -> Item:
+        return in_each_default(call.cx, [part], lambda default: finish(_builtin(call, operator, part, default)))
+
+    return with_leaves(value.item, (of_part(Located(part, value.span)) for part in leaves(value.item)))
+
+
+def by_index(operator: str, call: Call, arguments: Sequence[Located], finish: Finish) -> Item:
+    value, index = arguments
+    return in_each_default(call.cx, [value], lambda default: finish(_arg(call, operator, value, index, default)))
+
+
+def by_combiner(call: Call, arguments: Sequence[Located], finish: Finish) -> Item:
+    value, combiner, identity = arguments
+    return in_each_default(call.cx, [value], lambda default: finish(_user(call, value, combiner, identity, default)))
+
+
+def _builtin(call: Call, operator: str, value: Located, default: Scalar) -> Combination:
+    type = _element_type(value, default)
     if type.is_float and operator in ("and", "or", "xor"):
         raise CompileError(f"`{call.name}` does not take {type}", value.span, hint="`bitcast` it first")
     if type is BOOL and operator in ("add", "mul"):
@@ -53,16 +80,16 @@ def builtin_combination(call: Call, operator: str, value: Located) -> Combinatio
     return Combination(builtin_monoid(operator, type, call.span), type, [value])
 
 
-def arg_combination(call: Call, operator: str, value: Located, index: Located) -> Combination:
-    type, index_type = _element_type(value), _element_type(index)
+def _arg(call: Call, operator: str, value: Located, index: Located, default: Scalar) -> Combination:
+    type, index_type = _element_type(value, default), _element_type(index, default)
     if not index_type.is_integer:
         raise CompileError(f"the index must be an integer, not {index_type}", index.span)
     monoid = arg_monoid(operator, U32 if type is BOOL else type.carrier, index_type.carrier, call.span)
     return Combination(monoid, (type, index_type), [value, index])
 
 
-def user_combination(call: Call, value: Located, combiner: Located, identity: Located) -> Combination:
-    type = operand_type(call.cx, combiner, value)
+def _user(call: Call, value: Located, combiner: Located, identity: Located, default: Scalar) -> Combination:
+    type = operand_type(call.cx, combiner, value, default)
     parts = _parts(call.cx, value, type)
     return Combination(_user_monoid(call, type, combiner, identity), type, parts)
 
@@ -88,7 +115,7 @@ def _user_monoid(call: Call, type: Type, combiner: Located, identity: Located) -
     pair = [Located(assemble(type, remaining), combiner.span) for _ in range(2)]
     with b.inside(b.arm()):
         combined = Located(apply(call.cx, combiner, pair), combiner.span)
-        combine = without_dead_code(b.region(flatten(coerce(call.cx, combined, type)), parameters))
+        combine = finished(call.cx, b.region(flatten(coerce(call.cx, combined, type)), parameters))
     if not is_arithmetic(combine, loops=True):
         hint = "it cannot use memory, thread ids, collectives or `print`"
         raise CompileError("a combiner must compute from its two arguments alone", combiner.span, hint=hint)

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 
 from reducegen.errors import CompileError
 from reducegen.frontend.calls import Call, Handler, type_argument
-from reducegen.frontend.coercion import coerce_scalar, lift, lift_pairwise, scalar
+from reducegen.frontend.coercion import coerce_scalar, common_scalar, has_default_float, lift
 from reducegen.frontend.functions import call_library
-from reducegen.frontend.items import Item, Literal, Located, Pending
+from reducegen.frontend.items import Defaulted, Item, Literal, Located, Pending
 from reducegen.frontend.operators import require_kind
+from reducegen.frontend.twins import checked_against_twin
 from reducegen.ir.builder import Builder
 from reducegen.ir.fold import convert
 from reducegen.ir.ops import Const, Opcode, Operand
@@ -34,14 +35,31 @@ _MATH_FILES = {
 def conversion(call: Call, type: Scalar) -> Item:
     """`f32(x)`."""
     (value,) = call.arguments("value")
-    b, item = call.builder, value.item
-    if isinstance(item, Literal):
-        if type.is_float or (type.is_integer and isinstance(item.number, int)):
-            return Const.of(type, item.number)
-        return convert(Const.of(F64, item.number), type)
+    cx, item = call.cx, value.item
+    if literal := _literal(item):
+        if type.is_float or (type.is_integer and isinstance(literal.number, int)):
+            return Const.of(type, literal.number)
+        return convert(Const.of(F64, literal.number), type)
     if isinstance(item, Pending) and type is not BOOL and type.is_float == item.default.is_float:
         return item.build(type)
-    return b.convert(scalar(call.cx, value), type)
+    if type is F64 and common_scalar([value], value.span) is F32:
+        return coerce_scalar(cx, value, F64)
+    return _leaving_floats(call, value, type, lambda operand: cx.builder.convert(operand, type))
+
+
+def _literal(item: Item) -> Literal | None:
+    if isinstance(item, Defaulted) and item.literal:
+        return Literal(float(item.literal.number))
+    return item if isinstance(item, Literal) else None
+
+
+def _leaving_floats(call: Call, value: Located, type: Scalar, finish: Callable[[Operand], Operand]) -> Item:
+    def run(default: Scalar) -> Operand:
+        return finish(coerce_scalar(call.cx, value, common_scalar([value], value.span, default)))
+
+    return (
+        checked_against_twin(call.cx, run, call.span) if has_default_float([value]) and not type.is_float else run(F32)
+    )
 
 
 def _bitcast(call: Call) -> Item:
@@ -50,7 +68,7 @@ def _bitcast(call: Call) -> Item:
     if isinstance(value.item, Literal) and isinstance(value.item.number, int) and value.item.number >= 0:
         operand = coerce_scalar(call.cx, value, unsigned(max(8, type.bits)))
     else:
-        operand = scalar(call.cx, value)
+        operand = coerce_scalar(call.cx, value, common_scalar([value], value.span, F64 if type.bits == 64 else F32))
     if operand.type.bits != type.bits:
         raise CompileError(f"cannot bitcast {operand.type} to {type}: their sizes differ", call.span)
     return call.builder.bitcast(operand, type)
@@ -61,14 +79,19 @@ def _saturate(call: Call) -> Item:
     value, target = call.arguments("value", "type")
     b, type = call.builder, type_argument(target)
     require_kind(type, _INTEGERS, call.name, target.span)
-    operand = scalar(call.cx, value)
-    if operand.type.is_float:
-        return b.convert(b.compute(Opcode.ROUND, operand), type)
-    if operand.type.lowest < type.lowest:
-        operand = b.compute(Opcode.MAX, operand, type.lowest)
-    if operand.type.highest > type.highest:
-        operand = b.compute(Opcode.MIN, operand, type.highest)
-    return b.convert(operand, type)
+
+    def nearest(operand: Operand) -> Operand:
+        if operand.type.is_float:
+            return b.convert(b.compute(Opcode.ROUND, operand), type)
+        if operand.type.lowest < type.lowest:
+            operand = b.compute(Opcode.MAX, operand, type.lowest)
+        if operand.type.highest > type.highest:
+            operand = b.compute(Opcode.MIN, operand, type.highest)
+        return b.convert(operand, type)
+
+    if (literal := _literal(value.item)) and isinstance(literal.number, float):
+        return nearest(Const.of(F64, literal.number))
+    return _leaving_floats(call, value, type, nearest)
 
 
 def _of_type(answer: Callable[[Scalar], Const], call: Call) -> Item:
@@ -84,8 +107,7 @@ def _elementwise(parameters: str, kinds: tuple[str, ...], apply: Opcode | Callab
             b = call.builder
             return b.compute(apply, *operands) if isinstance(apply, Opcode) else apply(b, *operands)
 
-        default = F32 if kinds == _FLOATS else None
-        return lift(call.cx, call.arguments(*parameters.split()), call.span, checked, default)
+        return lift(call.cx, call.arguments(*parameters.split()), call.span, checked, call.name, kinds == _FLOATS)
 
     return handle
 
@@ -99,12 +121,12 @@ def _extreme(opcode: Opcode, call: Call) -> Item:
             return call.builder.compute(Opcode.AND if plain is Opcode.MIN else Opcode.OR, a, b)
         return call.builder.compute(opcode if a.type.is_float else plain, a, b)
 
-    return lift_pairwise(call.cx, values, call.span, apply)
+    return lift(call.cx, values, call.span, lambda *operands: reduce(apply, operands))
 
 
 def _predicate(test: Callable[[Builder, Operand], Operand], call: Call) -> Item:
-    operand = scalar(call.cx, call.arguments("x")[0])
-    return test(call.builder, operand if operand.type.is_float else call.builder.convert(operand, F32))
+    b, (value,) = call.builder, call.arguments("x")
+    return _leaving_floats(call, value, BOOL, lambda x: test(b, x if x.type.is_float else b.convert(x, F32)))
 
 
 def _ceil_div(b: Builder, dividend: Operand, divisor: Operand) -> Operand:

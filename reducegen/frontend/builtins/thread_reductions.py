@@ -5,10 +5,10 @@ from __future__ import annotations
 from functools import partial
 
 from reducegen.errors import CompileError
-from reducegen.frontend.builtins.combiners import Combination, arg_combination, builtin_combination, user_combination
+from reducegen.frontend.builtins.combiners import Combination, by_combiner, by_index, by_operator
 from reducegen.frontend.calls import Call, Handler
 from reducegen.frontend.coercion import NotConstant, coerce_scalar, constant_integer
-from reducegen.frontend.items import Item, Located, assemble, describe, leaves, scalars_in, with_leaves
+from reducegen.frontend.items import Item, Located, assemble, describe, leaves, scalars_in
 from reducegen.frontend.registers import common_shape, lines, spread, stack
 from reducegen.ir.monoids import ARG_OPERATORS, OPERATORS
 from reducegen.ir.ops import Const
@@ -62,17 +62,15 @@ def _reduce(call: Call, combination: Combination) -> Item:
 
 
 def _builtin(operator: str, call: Call) -> Item:
-    (value,) = _arguments(call, "value")
-    parts = [builtin_combination(call, operator, Located(part, value.span)) for part in leaves(value.item)]
-    return with_leaves(value.item, (_reduce(call, part) for part in parts))
+    return by_operator(operator, call, _arguments(call, "value"), partial(_reduce, call))
 
 
 def _arg(operator: str, call: Call) -> Item:
-    return _reduce(call, arg_combination(call, operator, *_arguments(call, "value", "index")))
+    return by_index(operator, call, _arguments(call, "value", "index"), partial(_reduce, call))
 
 
 def _user(call: Call) -> Item:
-    return _reduce(call, user_combination(call, *_arguments(call, "value", "combine", "identity")))
+    return by_combiner(call, _arguments(call, "value", "combine", "identity"), partial(_reduce, call))
 
 
 THREAD_REDUCTIONS: dict[str, Handler] = {
