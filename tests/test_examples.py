@@ -14,8 +14,8 @@ def random():
 
 @pytest.fixture
 def example(on, request):
-    """The file that the test is named after."""
-    return on.compile(EXAMPLES / f"{request.node.originalname.removeprefix('test_')}.rk")
+    """The file that the test is named after, up to any `__`."""
+    return on.compile(EXAMPLES / f"{request.node.originalname.removeprefix('test_').partition('__')[0]}.rk")
 
 
 def group_sums(x, width):
@@ -124,3 +124,49 @@ def test_compact(example, random):
     x = random.standard_normal(70_001, "f4")
     starts = example.offsets(example.count(x, 0.5))
     assert_same(example.scatter(x, 0.5, starts, kept=starts[-1]), x[x > 0.5])
+
+
+# Hard inputs. The CPU devices report any access that leaves an array.
+
+
+def test_top_k_gating__of_nan_and_infinities(example):
+    scores = np.zeros((5, 40), "f4")
+    scores[0], scores[1], scores[2], scores[3, 37], scores[4, 2:] = np.nan, -np.inf, np.inf, np.nan, np.nan
+    chosen, _ = example.top_k_gating(scores, K=3)
+    assert chosen.tolist() == [[0, 1, 2], [0, 1, 2], [0, 1, 2], [37, 0, 1], [2, 3, 4]]
+
+
+def test_top_k_gating__with_fewer_experts_than_k(example):
+    chosen, weights = example.top_k_gating(np.array([[1, 2]], "f4"), K=3)
+    assert chosen.tolist() == [[1, 0]]
+    np.testing.assert_allclose(weights, softmax(np.array([[2, 1]])), 1e-6)
+
+
+def test_cross_entropy__of_labels_that_name_no_class(example):
+    logits = np.zeros((7, 4), "f4")
+    logits[5:] = np.nan
+    loss = example.cross_entropy(logits, np.array([-100, -1, 4, 2**40, 3, -100, 0]))
+    np.testing.assert_allclose(loss, [0, 0, 0, 0, np.log(4), 0, np.nan], 1e-6)
+    assert example.cross_entropy(np.zeros((1, 0), "f4"), np.array([0])).tolist() == [0]
+
+
+def test_spmv__of_indices_out_of_range(example):
+    starts, columns = np.array([-1, 0, 1, 2, 3, 2, 2**31 - 1, 3], "i4"), np.array([1, -1, 2], "i4")
+    y = example.spmv(starts, columns, np.ones(3, "f4"), np.array([5, 7], "f4"))
+    np.testing.assert_array_equal(y, [np.nan, 7, *[np.nan] * 5])
+
+
+def test_compact__with_starts_out_of_range(example):
+    x = np.array([1, np.nan, 2, 3, 4], "f4")
+    assert example.scatter(x, 0, np.array([-1, 0]), kept=2).tolist() == [2, 3]
+
+
+def test_layer_norm__of_a_row_whose_squares_overflow(example):
+    y = example.layer_norm(np.full((1, 300), 3e19, "f4"), np.ones(300, "f4"), np.zeros(300, "f4"), 1e-5)
+    assert not y.any()
+
+
+def test_quantise__of_rows_that_are_not_finite(example):
+    q, scale = example.quantise(np.array([[1, np.nan], [1, np.inf]], "f4"))
+    np.testing.assert_array_equal(scale, [np.nan, np.inf])
+    assert not q.any()
