@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -176,9 +177,26 @@ def _place(error: Error) -> tuple[bool, str, int, int]:
 
 
 def suggestion(name: str, known: Iterable[str]) -> str | None:
-    """A hint that offers the nearest known name, if one is near."""
-    import difflib
+    """A hint that offers a known name, if a slip of the fingers would have made this one of it."""
+    near = [(edits, other) for other in known if (edits := _slips(name.lower(), other.lower())) is not None]
+    return f"did you mean `{min(near)[1]}`?" if near else None
 
-    by_letters = {other.lower(): other for other in sorted(known)}
-    near = difflib.get_close_matches(name.lower(), by_letters, n=1)
-    return f"did you mean `{by_letters[near[0]]}`?" if near else None
+
+def _slips(name: str, other: str) -> int | None:
+    """The edits between two names, if they are few for the words that differ: `atomic_mul` is not near `atomic_min`."""
+    if abs(len(name) - len(other)) > 2:
+        return None
+    words, others = (set(re.split(r"[._]", text)) for text in (name, other))
+    size = max(sum(map(len, words - others)), sum(map(len, others - words)))
+    allowed = 2 if size >= 7 else 1 if size >= 3 or len(name) >= 4 else 0
+    return next((edits for edits in range(allowed + 1) if _is_within(name, other, edits)), None)
+
+
+def _is_within(a: str, b: str, edits: int) -> bool:
+    """An edit adds, drops or changes a letter, or swaps two."""
+    if a == b or not edits:
+        return a == b
+    same = next((at for at, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
+    a, b = a[same:], b[same:]
+    rests = [(a[1:], b), (a, b[1:]), (a[1:], b[1:]), *[(a[2:], b[2:])] * (a[:2] == b[1::-1])]
+    return any(_is_within(*rest, edits - 1) for rest in rests)

@@ -15,7 +15,7 @@ _SPELLINGS: dict[str, Replacement] = {
     "blockIdx": "block_id",
     "blockDim": "block_dim",
     "gridDim": "grid_dim",
-    r"^(warp|wave|tile)\b": "subgroup",
+    r"^(warp|wave)\b|^tile(?=\.)": "subgroup",
     r"^(math|np|tl)\.": "",
     r"^__(exp|log|log2|sin|cos)f$": r"fast_\1",
     r"^f(min|max)f?$": r"nan\1",
@@ -32,7 +32,7 @@ _SPELLINGS: dict[str, Replacement] = {
 }
 _FOREIGN_NAMES: dict[str, Replacement] = {
     r"warpSize|WARP_SIZE": "subgroup.size",
-    r"lane_?[iI]d|subgroup\.(thread_rank|lane_id)": "subgroup.lane",
+    r"lane(_?[iI]d)?|subgroup\.(thread_rank|lane_id)": "subgroup.lane",
     r"warp_?[iI]d": "subgroup.id",
     r"__syncthreads|block\.sync(threads)?|barrier|cuda\.syncthreads": "block.barrier()",
     r"__shfl(_sync)?": "subgroup.shuffle(v, lane)",
@@ -57,6 +57,13 @@ _FOREIGN_NAMES: dict[str, Replacement] = {
     r"tl\.(max|min)": r"block.reduce_all_\1(v)",
     r"tl\.sum": "block.reduce_all_add(v)",
     r"(tl\.|triton\.)?cdiv": "ceil_div",
+    r"(np\.)?(sum|prod)": lambda found: f"thread.reduce_{'add' if found[2] == 'sum' else 'mul'}(v)",
+    r"select": "where(mask, a, b)",
+    r"(np\.|tl\.)?(max|min)imum": r"\2(a, b)",
+    r"(np\.)?clip": "clamp(x, low, high)",
+    r"(np\.)?(rint|nearbyint)f?": "round",
+    r"ln": "log",
+    r"atomic(Sub|_sub)": "atomic_add(x[i], -v)",
     r"sizeof": "size_of",
     r"INFINITY": "inf",
     r"NAN": "nan",
@@ -76,6 +83,12 @@ _FOREIGN_NAMES: dict[str, Replacement] = {
 _ABSENT = {
     r"__syncwarp|subgroup\.(sync|barrier)": "collectives need no barrier; for memory, use `block.barrier()`",
     r"grid\.(sync|barrier)": "a grid has no barrier; use `grid.reduce_add`, or two kernels",
+    r"(static_|device_|tl\.(static|device)_)?assert": (
+        "there are no assertions; the CPU executor checks bounds and races, and `if` with `print` shows anything else"
+    ),
+    r"(a(rc)?(sin|cos|tan)h?|a(rc)?tan2|sinh|cosh|erfc|erfinv|exp10|logb|cbrt|hypot|sign|sigmoid|fmod|[lt]gamma)f?": (
+        "that function is not built in; write it as a `fn`, from those that are"
+    ),
     r"FLT_MAX|DBL_MAX": "as the identity of `min` or `max`, write `inf` or `-inf`",
     r"__ldg": "write `x[i]`: a read-only array is loaded that way by itself",
 }
@@ -85,8 +98,16 @@ def unknown_name(name: str, span: Span, known: Collection[str], member: str | No
     """`member` is what follows the name's dot, if anything does."""
     spellings = [f"{name}.{member}", name] if member else [name]
     hint = next(filter(None, (_translation(spelling, known) for spelling in spellings)), None)
-    peers = [other for other in known if ("." in other) == ("." in name)]
-    return CompileError(f"unknown name `{name}`", span, hint=hint or suggestion(name, peers))
+    return CompileError(f"unknown name `{name}`", span, hint=hint or _nearest(name, known))
+
+
+def _nearest(name: str, known: Collection[str]) -> str | None:
+    """A member that exists elsewhere is no slip: `grid.reduce_all_add` does not mean `grid.reduce_add`."""
+    base, _, member = name.rpartition(".")
+    owners = sorted(other.partition(".")[0] for other in known if base and other.endswith(f".{member}"))
+    if owners:
+        return f"`{member}` belongs to " + ", ".join(f"`{owner}`" for owner in owners)
+    return suggestion(name, [other for other in known if other.rpartition(".")[0] == base])
 
 
 def _translation(name: str, known: Collection[str]) -> str | None:

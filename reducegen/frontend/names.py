@@ -12,13 +12,14 @@ from reducegen.frontend.builtins.intrinsics import INTRINSICS
 from reducegen.frontend.builtins.shaping import SHAPING
 from reducegen.frontend.builtins.thread_reductions import THREAD_REDUCTIONS
 from reducegen.frontend.context import Context
-from reducegen.frontend.items import Builtin, Item, Literal, Mutable, describe
+from reducegen.frontend.items import Builtin, Item, Literal, Mutable, Registers, describe
 from reducegen.grammar import tree
 from reducegen.ir.ops import Array, Const, Operand
 from reducegen.ir.types import I32, I64, SCALARS
 
 _STEPS_OF_A_SUGGESTION = 200
 _ARRAY_MEMBERS = "it has `.load`, `.store` and `.scatter`; its sizes are the names in its type, as in `f32[n]`"
+_NO_METHODS = "write `thread.reduce_add(v)`, `f32(v)`, `reshape<...>(v)`, `transpose(v)` or `len(v)`"
 _AXES = ("x", "y", "z")
 _COORDINATES = ("thread_id", "block_id", "block_dim", "grid_dim", "global_id")
 
@@ -61,7 +62,7 @@ def member(cx: Context, node: tree.Member) -> Item:
     if isinstance(base, Array) and node.name in METHODS:
         return Builtin(node.name, base)
     if not isinstance(base, Builtin):
-        hint = _ARRAY_MEMBERS if isinstance(base, Array) else None
+        hint = _ARRAY_MEMBERS if isinstance(base, Array) else _NO_METHODS if isinstance(base, Registers) else None
         raise CompileError(f"{describe(base)} has no member `{node.name}`", node.span, hint=hint)
     name = f"{base.name}.{node.name}"
     if name not in MEMBERS:

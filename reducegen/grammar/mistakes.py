@@ -27,7 +27,9 @@ _EXPECTATIONS = {
     "LPAR": "`(`",
     "STRING": "a quoted path",
 }
-_TYPE = r"(?:void|auto|bool|char|short|int|long|unsigned|half|float|double|size_t|u?int\d+_t|[iuf](?:8|16|32|64)|bf16)"
+_TYPE = (
+    r"(?:void|auto|bool|char|short|int|long|unsigned|half|float|double|size_t|u?int\d+_t|(?:b?f|[iu])(?:8|16|32|64)\w*)"
+)
 # What people write in CUDA, Rust and Python. The first pattern that the line holds gives the hint.
 _FOREIGN_SYNTAX = {
     r"__global__|@triton|@cuda": "a kernel is `kernel name(x: f32[n], y: out f32[n]) grid(...) block(...) { ... }`",
@@ -50,6 +52,7 @@ _FOREIGN_SYNTAX = {
     r"\+\+|\w--|--\s*\w+\s*;": "write `i += 1` or `i -= 1`",
     r"\?": "write `if condition { a } else { b }`",
     r"\*\*": "write `pow(x, y)`, or `1 << n` for a power of two",
+    r"^\s*assert\s": "there are no assertions; `if` with `print` shows what a thread has, on the CPU",
     r"\belif\b": "write `else if`",
     r"[\w)\]]\s+(and|or)\s|\bnot\s": "write `&&`, `||` and `!`",
     r"^\s*(do|loop)\s*\{": "write `while true { ... }`, and leave it with `break`",

@@ -86,6 +86,13 @@ def test_the_command_prints_each_error_with_its_line_caret_and_hint(tmp_path):
         ("subgroup.reduce_al_add(v)", "subgroup.reduce_all_add"),
         ("block.inclusiv_add(v)", "block.inclusive_add"),
         ("qqqq", None),
+        ("w", None),
+        ("tile[0]", None),
+        ("insert", None),
+        ("atomic_mul(y[0], v)", None),
+        ("block.reduce_mean(v)", None),
+        ("atomic_exchagne(y[0], v)", "atomic_exchange"),
+        ("leadingzeros(i)", "leading_zeros"),
     ],
 )
 def test_the_near_name_is_offered(written, near):
@@ -120,10 +127,26 @@ def test_a_name_from_elsewhere_is_answered_with_ours(foreign, ours):
     assert error.hint == f"here that is spelled `{ours}`"
 
 
+@pytest.mark.parametrize(
+    ("written", "advice"),
+    [
+        ("assert(v > 0)", "there are no assertions"),
+        ("assert v > 0", "there are no assertions"),
+        ("sinh(v)", "not built in"),
+        ("atan(v)", "not built in"),
+        ("sign(v)", "not built in"),
+        ("grid.reduce_all_add(v)", "belongs to `block`, `cluster`, `subgroup`"),
+        ("block.shuffle(v, 0)", "belongs to `subgroup`"),
+        ("[v, v].sum()", "thread.reduce_add(v)"),
+    ],
+)
+def test_what_does_not_exist_is_not_taken_for_a_slip(written, advice):
+    (error,) = errors_of(kernel(f"{written};"))
+    assert advice in error.hint
+
+
 def test_every_spelling_that_a_hint_offers_exists():
-    offered = {
-        ours.partition("(")[0] for ours in _FOREIGN_NAMES.values() if isinstance(ours, str) and "\\1" not in ours
-    }
+    offered = {ours.partition("(")[0] for ours in _FOREIGN_NAMES.values() if isinstance(ours, str) and "\\" not in ours}
     assert offered - {*GLOBALS, *MEMBERS} == {"true", "false"}
 
 
