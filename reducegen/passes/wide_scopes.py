@@ -2,33 +2,36 @@
 
 In a cluster, each block sends its total to every block's shared memory, and each thread combines them. In a grid,
 each block writes its total to the workspace and draws a ticket. The block that draws the last one combines the totals,
-in the order of the blocks, whichever block it is.
+in the order of the blocks, whichever block it is. The draw releases the block's total, and acquires those of all
+earlier draws. A barrier then passes them on to the block's other threads.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Literal
 
 from reducegen.ir.builder import Builder
 from reducegen.ir.ops import (
     Array,
-    Atomic,
     Barrier,
     ClusterBarrier,
     ClusterGather,
     Collective,
     Const,
     Exit,
-    Fence,
     Kernel,
     Kind,
+    Mark,
     Op,
     Opcode,
     Operand,
+    Order,
     Region,
     Scope,
     Value,
+    uses,
     walk,
 )
 from reducegen.ir.rewrite import Rewriter, combine, combine_all
@@ -48,9 +51,9 @@ def expand_wide_scopes(kernel: Kernel) -> Kernel:
     if kernel.cluster > 1 and _has_scope(ops, Scope.CLUSTER):
         # A block's shared memory may be written only once that block has started.
         first = next(position for position, op in enumerate(ops) if _has_scope([op], Scope.CLUSTER))
-        b.emit(ClusterBarrier(step="announce", span=kernel.span))
+        b.emit(ClusterBarrier(step="announce", order=Order.RELEASE, span=kernel.span))
         expansion.rewrite_all(ops[:first])
-        b.emit(ClusterBarrier(step="wait", span=kernel.span))
+        b.emit(ClusterBarrier(step="wait", order=Order.ACQUIRE, span=kernel.span))
         ops = ops[first:]
     expansion.rewrite_all(ops)
     return replace(expansion.kernel, body=b.region())
@@ -67,6 +70,7 @@ class _Expansion(Rewriter):
         sites = [op for op in walk(kernel.body) if isinstance(op, Collective) and op.scope is Scope.CLUSTER]
         self.runs = {op: self.builder.variable(Const(I32, 0)) for op in sites}
         self.state = list(self.runs.values())
+        self.read_values = {operand for op in kernel.body.ops for operand in uses(op)} if sites else set()
 
     def rewrite(self, op: Op, operands: Values) -> Sequence[Operand]:
         if isinstance(op, Collective) and op.scope is Scope.GRID:
@@ -95,18 +99,35 @@ class _Expansion(Rewriter):
 
     def _cluster(self, op: Collective, operands: Values) -> Values:
         b, blocks, runs = self.builder, self.kernel.cluster, self.runs[op]
-        words = to_words(b, self._block(op, Kind.REDUCE, operands))
+        site, own = list(self.runs).index(op), self._block(op, Kind.REDUCE, operands)
+        words = to_words(b, [self._mark(part, site, "send", at) for at, part in enumerate(own)])
         words += [Const(U32, 0)] * (padded_for_wide_access(len(words)) - len(words))
         gather = ClusterGather(
             results=tuple(Value(U32) for _ in range(blocks * len(words))),
             operands=(b.variables[runs], *words),
             mailbox=self._shared("cluster", U32, ClusterGather.HEADER_WORDS + 2 * blocks * len(words)),
+            order=Order.ACQUIRE,
             span=op.span,
         )
         gathered = b.emit(gather)
         b.variables[runs] = b.add(b.variables[runs], 1)
         totals = [from_words(b, op.monoid.types, gathered[at:]) for at in range(0, len(gathered), len(words))]
-        return combine_all(b, op.monoid, totals)
+        marked = [result in self.read_values or self.read_values.isdisjoint(op.results) for result in op.results]
+        parts = enumerate(combine_all(b, op.monoid, totals))
+        return [self._mark(part, site, "receive", at) if marked[at] else part for at, part in parts]
+
+    def _mark(self, value: Operand, site: int, direction: Literal["send", "receive"], position: int) -> Operand:
+        """Lets a proof find the exchange in the emitted code."""
+        mark = Mark(
+            results=(Value(value.type),),
+            operands=(value,),
+            site=site,
+            direction=direction,
+            position=position,
+            owed_every=self.kernel.threads if direction == "send" else 1,
+            span=self.builder.span,
+        )
+        return self.builder.emit(mark)[0]
 
     def _workspace(self, words_each: int) -> Array:
         """Adds the parameter: a ticket counter that starts and ends at zero, then room for each block's total."""
@@ -129,19 +150,14 @@ class _Expansion(Rewriter):
             return [b.add(b.mul(block, words_each), _TICKET_WORDS + word)]
 
         def total_of(block: Operand) -> Values:
-            words = [b.load(workspace, place(block, word), coherent=True)[0] for word in range(words_each)]
+            words = [b.load(workspace, place(block, word), order=Order.RELAXED)[0] for word in range(words_each)]
             return from_words(b, op.monoid.types, words)
 
         def draw_ticket() -> None:
             own = self._ranked([b.coordinate("block_id", axis) for axis in range(3)], grid)
             for position, word in enumerate(to_words(b, totals)):
                 b.store(workspace, place(own, position), [word])
-            b.emit(Fence(span=op.span))
-            draw = Atomic(
-                results=(Value(U32),), operands=(zero, Const(U32, 1)), array=workspace, operator="add", span=op.span
-            )
-            (ticket,) = b.emit(draw)
-            b.emit(Fence(span=op.span))
+            ticket = b.atomic(workspace, "add", [zero], [Const(U32, 1)], order=Order.ACQ_REL)
             b.store(verdict, [zero], [b.eq(b.convert(ticket, I64), b.sub(blocks, 1))])
 
         b.branch(b.eq(rank, 0), draw_ticket)
@@ -149,8 +165,8 @@ class _Expansion(Rewriter):
         b.emit(Exit(operands=(b.not_(b.load(verdict, [zero])[0]),), span=op.span))
         share = b.compute(Opcode.DIV, b.add(blocks, self.kernel.threads - 1), self.kernel.threads)
         start = b.mul(rank, share)
-        run = self._fold(op, total_of, start, b.compute(Opcode.MIN, b.add(start, share), blocks))
-        results = self._block(replace(op, call=f"{op.call} (last block)"), Kind.REDUCE, run)
+        folded = self._fold(op, total_of, start, b.compute(Opcode.MIN, b.add(start, share), blocks))
+        results = self._block(replace(op, call=f"{op.call} (last block)"), Kind.REDUCE, folded)
         b.emit(Exit(operands=(b.ne(rank, 0),), span=op.span))
         b.store(workspace, [zero], [Const(U32, 0)])
         return results

@@ -1,6 +1,6 @@
 """The collectives by their definitions, which know nothing of recipes or of the subgroup size.
 
-A thread's prefix is built from the bits of its rank, lowest first: each bit that is set puts the total of a run of
+A thread's prefix is built from the bits of its rank, lowest first: each bit that is set puts the total of a stretch of
 earlier threads on the left. The last thread's prefix is then the balanced tree over its group.
 """
 
@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -15,12 +16,16 @@ from reducegen.ir.monoids import empty_total
 from reducegen.ir.ops import Collective, Kind, Scope, ShuffleCall
 from reducegen.sim.primitives import source_ranks
 from reducegen.sim.scalars import Data, constant
-from reducegen.sim.threads import Gap, Held, Threads, choose
+from reducegen.sim.threads import Poison, Register, Threads, choose
 
-Combine = Callable[[list[Held], Data], list[Held]]  # the left and right parts, and the threads that combine them
+Combine = Callable[
+    [list[Register], Data], list[Register]
+]  # the left and right parts, and the threads that combine them
 
 
-def collective(threads: Threads, op: Collective, operands: list[Held], mask: Data, combine: Combine) -> list[Held]:
+def collective(
+    threads: Threads, op: Collective, operands: list[Register], mask: Data, combine: Combine
+) -> list[Register]:
     log2_size = op.log2_size if op.scope is Scope.SUBGROUP else (threads.kernel.threads - 1).bit_length()
     rank, position = threads.rank, threads.rank % (1 << log2_size)
     totals = operands[: len(op.results)]
@@ -31,61 +36,75 @@ def collective(threads: Threads, op: Collective, operands: list[Held], mask: Dat
         if (takes & mask).any():
             combined = combine([*(threads.take(part, last_of_run) for part in totals), *totals], takes & mask)
             totals = [choose(takes, new, old) for new, old in zip(combined, totals, strict=True)]
-        has_head = has_head | (follows_run & threads.take(Held(has_head), last_of_run).data)
+        has_head = has_head | (follows_run & threads.take(Register(has_head), last_of_run).data)
     if op.kind is Kind.EXCLUSIVE:
         pairs = zip(empty_total(op.monoid), totals, strict=True)
-        return [choose(position == 0, Held(constant(a)), threads.take(b, np.maximum(rank - 1, 0))) for a, b in pairs]
+        return [
+            choose(position == 0, Register(constant(a)), threads.take(b, np.maximum(rank - 1, 0))) for a, b in pairs
+        ]
     if not op.kind.is_reduction:
         return totals
     last = np.minimum(rank - position + (1 << log2_size), threads.kernel.threads) - 1
-    gap = Gap(position != 0, op.span) if op.kind is Kind.REDUCE else None
-    return [Held(threads.take(total, last).data, gap) for total in totals]
+    poison = Poison(position != 0, op.span) if op.kind is Kind.REDUCE else None
+    return [Register(threads.take(total, last).data, poison) for total in totals]
 
 
-def over_cluster(threads: Threads, op: Collective, operands: list[Held], mask: Data, combine: Combine) -> list[Held]:
+def over_cluster(
+    threads: Threads, op: Collective, operands: list[Register], mask: Data, combine: Combine
+) -> list[Register]:
     """The balanced tree over the blocks' totals."""
     size, row = threads.kernel.cluster, np.arange(threads.shape[0])
     totals = _block_totals(threads, op, operands, mask, combine)
-    level = [[Held(total[row - row % size + block]) for total in totals] for block in range(size)]
+    level = [[Register(total[row - row % size + block]) for total in totals] for block in range(size)]
     while len(level) > 1:
         pairs = zip(level[0::2], level[1::2], strict=False)
         level = [combine([*left, *right], mask) for left, right in pairs] + level[len(level) // 2 * 2 :]
-    gap = Gap((threads.rank != 0) | (threads.block % size != 0), op.span) if op.kind is Kind.REDUCE else None
-    return [Held(total.data, gap) for total in level[0]]
+    poison = Poison((threads.rank != 0) | (threads.block % size != 0), op.span) if op.kind is Kind.REDUCE else None
+    return [Register(total.data, poison) for total in level[0]]
+
+
+@dataclass(slots=True)
+class Arrivals:
+    """The blocks that have reached a grid reduction, and their totals."""
+
+    count: int = 0
+    totals: list[Data] = field(default_factory=list)  # for each part, by the block's number
 
 
 def over_grid(
-    threads: Threads, op: Collective, operands: list[Held], earlier: list[list[Data]], combine: Combine
-) -> tuple[list[Held], Data]:
-    """The totals, and the thread that goes on with them. `earlier` gathers the totals of the blocks so far.
+    threads: Threads, op: Collective, operands: list[Register], mask: Data, arrivals: Arrivals, combine: Combine
+) -> tuple[list[Register], Data]:
+    """The totals, and the thread that goes on with them.
 
-    Each thread of one block folds an equal run of the blocks' totals from the left, and the block reduces those.
+    Each thread of the last block to arrive folds an equal share of the blocks' totals from the left, and the block
+    reduces those.
     """
-    earlier.append(_block_totals(threads, op, operands, threads.exists, combine))
-    blocks = math.prod(threads.grid)
-    goes_on = (threads.block == blocks - 1) & (threads.rank == 0)
-    running = [Held(constant(part)) for part in op.monoid.identity]
+    blocks, rows, own = math.prod(threads.grid), threads.rows(mask), _block_totals(threads, op, operands, mask, combine)
+    totals = arrivals.totals = arrivals.totals or [np.zeros(blocks, part.dtype) for part in own]
+    for total, part in zip(totals, own, strict=True):
+        total[threads.block[rows, 0]] = part[rows, 0]
+    arrivals.count += rows.size
+    goes_on = (threads.row == rows[-1]) & (threads.rank == 0) & (arrivals.count == blocks)
+    running, share = [Register(constant(part)) for part in op.monoid.identity], -(-blocks // threads.kernel.threads)
     if not goes_on.any():
         return running, goes_on
-    totals, share = (
-        [np.concatenate(parts)[:, 0] for parts in zip(*earlier, strict=True)],
-        -(-blocks // threads.kernel.threads),
-    )
     for step in range(share):
         block = threads.rank * share + step
-        item, takes = [Held(total[np.minimum(block, blocks - 1)]) for total in totals], block < blocks
+        item, takes = [Register(total[np.minimum(block, blocks - 1)]) for total in totals], block < blocks
         combined = combine([*running, *item], takes) if step else item
         running = [choose(takes, new, old) for new, old in zip(combined, running, strict=True)]
     return collective(threads, op, running, threads.exists, combine), goes_on
 
 
-def _block_totals(threads: Threads, op: Collective, operands: list[Held], mask: Data, combine: Combine) -> list[Data]:
+def _block_totals(
+    threads: Threads, op: Collective, operands: list[Register], mask: Data, combine: Combine
+) -> list[Data]:
     """A column for each part."""
     return [
         np.broadcast_to(total.data, threads.shape)[:, :1] for total in collective(threads, op, operands, mask, combine)
     ]
 
 
-def exchange(threads: Threads, op: ShuffleCall, values: list[Held], selector: Data) -> list[Held]:
+def exchange(threads: Threads, op: ShuffleCall, values: list[Register], selector: Data) -> list[Register]:
     ranks = source_ranks(threads, op.mode, selector, threads.subgroup_size)
     return [threads.take(value, np.where(ranks < threads.kernel.threads, ranks, threads.rank)) for value in values]

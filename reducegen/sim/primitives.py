@@ -7,7 +7,7 @@ import numpy as np
 from reducegen.errors import Span
 from reducegen.ir.ops import Const, NativeReduce, Opcode, Shuffle, ShuffleMode, Vote
 from reducegen.sim.scalars import DTYPES, Data, compute, constant
-from reducegen.sim.threads import Gap, Held, Threads, choose, merge_gaps
+from reducegen.sim.threads import Poison, Register, Threads, choose, merge_poison
 
 
 def source_ranks(threads: Threads, mode: ShuffleMode, selector: Data, width: int) -> Data:
@@ -23,22 +23,22 @@ def source_ranks(threads: Threads, mode: ShuffleMode, selector: Data, width: int
     return np.where((source >= 0) & (source < width), threads.rank - own + source, threads.rank)
 
 
-def shuffle(threads: Threads, op: Shuffle, word: Held, selector: Data) -> Held:
+def shuffle(threads: Threads, op: Shuffle, word: Register, selector: Data) -> Register:
     return fetch(threads, word, source_ranks(threads, op.mode, selector, 1 << op.log2_width), op.span)
 
 
-def fetch(threads: Threads, word: Held, ranks: Data, span: Span, unfed: Data | bool = False) -> Held:
+def fetch(threads: Threads, word: Register, ranks: Data, span: Span, unfed: Data | bool = False) -> Register:
     """What the threads of these ranks hold. It is unspecified where they do not exist."""
     moved, missing = threads.take(word, ranks), ((ranks >= threads.kernel.threads) | unfed) & threads.exists
-    return Held(moved.data, merge_gaps([moved.gap, Gap(missing, span)])) if missing.any() else moved
+    return Register(moved.data, merge_poison([moved.poison, Poison(missing, span)])) if missing.any() else moved
 
 
 def native_reduce(threads: Threads, op: NativeReduce, value: Data) -> Data:
     type = op.results[0].type
     neutral = constant(Const(type, 0)) if op.opcode in (Opcode.ADD, Opcode.XOR) else None
     if not threads.exists.all():  # the other operators are not changed by counting lane 0 again
-        filler = threads.take(Held(value), threads.rank - threads.lane) if neutral is None else Held(neutral)
-        value = choose(threads.exists, Held(value), filler).data
+        filler = threads.take(Register(value), threads.rank - threads.lane) if neutral is None else Register(neutral)
+        value = choose(threads.exists, Register(value), filler).data
     totals = _by_subgroup(threads, value)
     while totals.shape[2] > 1:
         totals = compute(op.opcode, type, [totals[:, :, 0::2], totals[:, :, 1::2]])

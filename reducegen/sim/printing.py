@@ -8,10 +8,10 @@ import numpy as np
 
 from reducegen.ir.ops import Print
 from reducegen.sim.scalars import Data
-from reducegen.sim.threads import Held, Threads, name_thread
+from reducegen.sim.threads import Register, Threads, name_thread
 
 
-def print_lines(threads: Threads, op: Print, operands: Sequence[Held], mask: Data) -> None:
+def print_lines(threads: Threads, op: Print, operands: Sequence[Register], mask: Data) -> None:
     columns = [_texts(threads, operand, mask) for operand in operands]
     places = zip(threads.among(threads.block, mask).tolist(), threads.among(threads.rank, mask).tolist(), strict=True)
     for (block, rank), *texts in zip(places, *columns, strict=True):
@@ -19,7 +19,7 @@ def print_lines(threads: Threads, op: Print, operands: Sequence[Held], mask: Dat
         print(f"{name_thread(threads.kernel, threads.grid, block, rank)}: {line}".rstrip())
 
 
-def _texts(threads: Threads, held: Held, mask: Data) -> list[str]:
-    values = threads.among(held.data, mask)
-    unspecified = threads.among(held.gap.threads, mask) if held.gap else np.zeros(values.shape, bool)
-    return ["?" if is_gap else str(value).lower() for value, is_gap in zip(values, unspecified, strict=True)]
+def _texts(threads: Threads, register: Register, mask: Data) -> list[str]:
+    values = threads.among(register.data, mask)
+    unspecified = threads.among(register.poison.threads, mask) if register.poison else np.zeros(values.shape, bool)
+    return ["?" if is_poison else str(value).lower() for value, is_poison in zip(values, unspecified, strict=True)]

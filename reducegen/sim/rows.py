@@ -7,10 +7,10 @@ import numpy as np
 from reducegen.ir.ops import RowMove, RowPattern
 from reducegen.sim.primitives import fetch
 from reducegen.sim.scalars import Data
-from reducegen.sim.threads import Held, Threads
+from reducegen.sim.threads import Register, Threads
 
 
-def row_move(threads: Threads, op: RowMove, word: Held) -> Held:
+def row_move(threads: Threads, op: RowMove, word: Register) -> Register:
     sources = source_lanes(op.pattern, op.selectors, threads.lane)
     return fetch(threads, word, threads.rank - threads.lane + sources.clip(0), op.span, sources < 0)
 

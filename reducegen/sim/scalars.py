@@ -5,20 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import ml_dtypes
+import ml_dtypes  # noqa: F401 (it gives NumPy the names of its types)
 import numpy as np
 from numpy.typing import NDArray
 
 from reducegen.ir.ops import Const, Opcode
-from reducegen.ir.types import BF16, BOOL, SCALARS, Scalar
+from reducegen.ir.types import SCALARS, Scalar
 from reducegen.sim.fma import fused_multiply_add
 
 Data = NDArray[Any]
 
-DTYPES: dict[Scalar, np.dtype[Any]] = {
-    type: np.dtype(bool if type is BOOL else ml_dtypes.bfloat16 if type is BF16 else f"{type.name[0]}{type.bytes}")
-    for type in SCALARS.values()
-}
+DTYPES: dict[Scalar, np.dtype[Any]] = {type: np.dtype(type.dtype_name) for type in SCALARS.values()}
 
 
 def constant(value: Const) -> Data:

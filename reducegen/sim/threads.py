@@ -6,13 +6,14 @@ length one, where the value is the same along it.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from reducegen.errors import LaunchError, Span
-from reducegen.ir.ops import Coordinate, Kernel
+from reducegen.ir.ops import Coordinate, Kernel, Scope
 from reducegen.sim.scalars import Data
 
 Grid = tuple[int, int, int]
@@ -31,7 +32,7 @@ def internal_fault(message: str, span: Span) -> Fault:
 
 
 @dataclass(frozen=True, slots=True)
-class Gap:
+class Poison:
     """The threads in which a value is unspecified, and the collective that left it so."""
 
     threads: Data
@@ -39,22 +40,28 @@ class Gap:
 
 
 @dataclass(frozen=True, slots=True)
-class Held:
+class Register:
+    """What each thread holds of one value."""
+
     data: Data
-    gap: Gap | None = None
+    poison: Poison | None = None
 
 
-def merge_gaps(gaps: Iterable[Gap | None]) -> Gap | None:
+def merge_poison(poisons: Iterable[Poison | None]) -> Poison | None:
     merged = None
-    for gap in filter(None, gaps):
-        merged = Gap(merged.threads | gap.threads, merged.origin) if merged else gap
+    for poison in filter(None, poisons):
+        merged = Poison(merged.threads | poison.threads, merged.origin) if merged else poison
     return merged
 
 
-def choose(condition: Data, chosen: Held, other: Held) -> Held:
-    sides = ((condition, chosen.gap), (~condition, other.gap)) if chosen.gap or other.gap else ()
-    gap = merge_gaps(Gap(gap.threads & taken, gap.origin) for taken, gap in sides if gap)
-    return Held(np.where(condition, chosen.data, other.data), gap)
+def where_specified(threads: Data, poison: Poison | None) -> Data:
+    return threads & ~poison.threads if poison else threads
+
+
+def choose(condition: Data, chosen: Register, other: Register) -> Register:
+    sides = ((condition, chosen.poison), (~condition, other.poison)) if chosen.poison or other.poison else ()
+    poison = merge_poison(Poison(poison.threads & taken, poison.origin) for taken, poison in sides if poison)
+    return Register(np.where(condition, chosen.data, other.data), poison)
 
 
 def name_thread(kernel: Kernel, grid: Grid, block: int, rank: int) -> str:
@@ -73,10 +80,28 @@ def _along(number: int | Data, sizes: Grid, axis: int) -> Data:
     return np.asarray(number // int(np.prod(sizes[:axis])) % sizes[axis])
 
 
+@dataclass(frozen=True, slots=True)
+class Geometry:
+    kernel: Kernel
+    subgroup_size: int
+    grid: Grid
+
+    @property
+    def blocks(self) -> int:
+        return math.prod(self.grid)
+
+    def describe(self, block: int, rank: int) -> str:
+        return describe_thread(self.kernel, self.subgroup_size, self.grid, block, rank)
+
+
 class Threads:
-    def __init__(self, kernel: Kernel, subgroup_size: int, grid: Grid, blocks: range) -> None:
-        self.kernel, self.subgroup_size, self.grid = kernel, subgroup_size, grid
-        self.block = np.arange(blocks.start, blocks.stop)[:, None]
+    """Of whole clusters. `places` are those of the blocks in the order of starting."""
+
+    def __init__(self, geometry: Geometry, places: range, blocks: Data) -> None:
+        kernel, subgroup_size = geometry.kernel, geometry.subgroup_size
+        self.kernel, self.subgroup_size, self.grid, self.places = kernel, subgroup_size, geometry.grid, places
+        self.block, self.place = blocks[:, None], np.arange(places.start, places.stop)[:, None]
+        self.row = self.place - places.start
         self.rank = np.arange(kernel.threads + -kernel.threads % subgroup_size)[None, :]
         self.lane = self.rank % subgroup_size
         self.exists = self.rank < kernel.threads
@@ -106,7 +131,21 @@ class Threads:
         selected: Data = whole[np.broadcast_to(mask, self.shape)]
         return selected
 
-    def take(self, held: Held, ranks: Data) -> Held:
+    def any_in(self, scope: Scope, mask: Data) -> Data:
+        """For each thread, whether any thread of its subgroup, block or cluster is in the mask."""
+        if scope is Scope.SUBGROUP:
+            found = self.spread(mask).reshape(mask.shape[0], -1, self.subgroup_size).any(axis=2)
+            return np.repeat(found, self.subgroup_size, axis=1)
+        in_block = np.asarray(mask.any(axis=1, keepdims=True))
+        if scope is Scope.BLOCK or mask.shape[0] == 1:
+            return in_block
+        return np.repeat(in_block.reshape(-1, self.kernel.cluster).any(axis=1), self.kernel.cluster)[:, None]
+
+    def rows(self, mask: Data) -> Data:
+        """Of the blocks that have a thread in the mask."""
+        return np.flatnonzero(np.broadcast_to(mask.any(axis=1), self.shape[:1]))
+
+    def take(self, register: Register, ranks: Data) -> Register:
         """For each thread, what another thread of its block holds."""
 
         def moved(data: Data) -> Data:
@@ -114,19 +153,21 @@ class Threads:
                 return self.spread(data)[:, ranks[0]]
             return np.take_along_axis(np.broadcast_to(data, self.shape), ranks, axis=1)
 
-        return Held(moved(held.data), held.gap and Gap(moved(held.gap.threads), held.gap.origin))
+        return Register(
+            moved(register.data), register.poison and Poison(moved(register.poison.threads), register.poison.origin)
+        )
 
     def first(self, mask: Data) -> str:
         row, rank = divmod(int(np.argmax(np.broadcast_to(mask, self.shape))), self.rank.size)
         return describe_thread(self.kernel, self.subgroup_size, self.grid, int(self.block[row, 0]), rank)
 
-    def specified(self, held: Held, mask: Data, span: Span) -> Data:
+    def specified(self, register: Register, mask: Data, span: Span) -> Data:
         """The data, which the threads in the mask are about to act on."""
-        if held.gap and (wrong := held.gap.threads & mask).any():
+        if register.poison and (wrong := register.poison.threads & mask).any():
             raise Fault(
                 f"{self.first(wrong)} uses a result that only the first thread (lane 0) of its group receives",
                 span,
                 hint="guard the use with a test for that thread, or call the `reduce_all` form",
-                notes=[("the result comes from here", held.gap.origin)],
+                notes=[("the result comes from here", register.poison.origin)],
             )
-        return held.data
+        return register.data

@@ -1,0 +1,132 @@
+"""What the executor works out about a kernel before it runs it."""
+
+from __future__ import annotations
+
+from functools import cache, lru_cache
+
+from reducegen.ir.ops import (
+    Array,
+    Atomic,
+    Barrier,
+    ClusterBarrier,
+    ClusterGather,
+    Collective,
+    Effect,
+    Fence,
+    Kernel,
+    Load,
+    Loop,
+    Mark,
+    Op,
+    Order,
+    PredicatedStore,
+    Scope,
+    ShuffleCall,
+    Store,
+    Vote,
+    uses,
+)
+from reducegen.sim.dependence import Dependence
+from reducegen.sim.program import Program
+from reducegen.sim.waits import Waits
+
+
+class Analysis:
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel, self.program, self.program_of = kernel, Program(kernel.body), cache(Program)
+        self.dependence = Dependence(self.program)
+        self.waits = Waits(self.dependence)
+        ops = dict(self.program.operations())
+        self.meetings = {at: scope for at, op in ops.items() if (scope := _meeting(op))}  # who must arrive together
+        self.accesses = {at: op for at, op in ops.items() if isinstance(op, Load | Store | Atomic | PredicatedStore)}
+        self.atomics = {
+            at: op for at, op in self.accesses.items() if is_atomic(op) and not isinstance(op, PredicatedStore)
+        }
+        self.fences = [op for op in ops.values() if isinstance(op, Fence)]
+        self.mailboxes = [op.mailbox for op in ops.values() if isinstance(op, ClusterGather)]
+        self.plainly_used = {op.array for at, op in self.accesses.items() if at not in self.atomics}
+        used = {operand for op in kernel.body.ops for operand in uses(op)} if self.atomics else set()
+        # An update whose result nobody reads need not fetch it, so no later fence acquires through it.
+        self.observers = {op for op in self.atomics.values() if op.order.acquires or not used.isdisjoint(op.results)}
+        self.peeks, self.last_reads = self._peeks(), self._last_reads()
+
+    @property
+    def blocks_communicate(self) -> bool:
+        """Whether what one block does may depend on how far another has come."""
+        return any(op.array.access in ("out", "inout") for op in (*self.observers, *self.peeks))
+
+    def _peeks(self) -> set[Load]:
+        """Plain reads that an update of the same array follows before any barrier, as in an `atomic_cas` loop.
+
+        A stale value only costs such a loop a round. That excuses no read that steers a collective or ends a wait.
+        """
+        peeks: dict[Load, int] = {}
+        updated: set[Array] = set()
+        for at, op in reversed(list(self.program.operations())) if self.atomics else ():
+            if isinstance(op, Atomic):
+                updated.add(op.array)
+            elif isinstance(op, Barrier) and not op.for_scratch:
+                updated.clear()
+            elif isinstance(op, Load) and op.order is Order.PLAIN and op.array in updated:
+                peeks[op] = at
+        if not peeks:
+            return set()
+        conditions = (condition for at in self.meetings for condition in self.dependence.conditions(at))
+        steering = self.dependence.reads(self.dependence.slice(conditions, range(len(self.program.steps)), _is_agreed))
+        return {op for op, at in peeks.items() if op not in steering and not self._ends_a_wait(op, at)}
+
+    def _ends_a_wait(self, read: Load, at: int) -> bool:
+        """Whether a loop reads the same element until it changes, and has no update of that array."""
+        loops = [op for op in self.program.enclosing[at] if isinstance(op, Loop)]
+        if not loops:
+            return False
+        loop, extent = loops[-1], self.program.extents[loops[-1]]
+        return (
+            not any(later in extent and op.array is read.array for later, op in self.atomics.items())
+            and read in self.dependence.reads(self.dependence.slice(loop.body.yields[:1], extent))
+            and self.dependence.slice(read.operands, extent).isdisjoint(loop.body.parameters)
+        )
+
+    def _last_reads(self) -> set[Op]:
+        """Reads of a shared array that no write follows. While a block moves in step, they need not be remembered."""
+        last_writes = {op.array: at for at, op in self.accesses.items() if not isinstance(op, Load)}
+
+        def earliest(at: int) -> int:
+            loops = (self.program.extents[op].start for op in self.program.enclosing[at] if isinstance(op, Loop))
+            return next(loops, at)
+
+        return {
+            op
+            for at, op in self.accesses.items()
+            if isinstance(op, Load) and op.array.access == "shared" and last_writes.get(op.array, -1) < earliest(at)
+        }
+
+
+@lru_cache(maxsize=16)
+def analyse(kernel: Kernel) -> Analysis:
+    return Analysis(kernel)
+
+
+def is_atomic(op: Load | Store | Atomic | PredicatedStore) -> bool:
+    return not isinstance(op, PredicatedStore) and op.order is not Order.PLAIN
+
+
+def is_compilers(array: Array) -> bool:
+    """The compiler's memory is ordered apart from the author's, who may not count on how a collective is lowered."""
+    return array.is_scratch or array.access == "workspace"
+
+
+def _meeting(op: Op) -> Scope | None:
+    match op:
+        case Collective():
+            return Scope.BLOCK if op.scope is Scope.GRID else op.scope
+        case ClusterGather():
+            return Scope.CLUSTER
+        case Barrier() | ClusterBarrier():
+            return Scope.BLOCK
+    return Scope.SUBGROUP if Effect.CONVERGENT in op.effects else None
+
+
+def _is_agreed(op: Op) -> bool:
+    """The threads get this result from each other, whatever each of them has read."""
+    return isinstance(op, Collective | Vote | ShuffleCall) or (isinstance(op, Mark) and op.direction == "out")
