@@ -37,7 +37,12 @@ def test_agrees_with_ptxas(instruction: str, verdict: str) -> None:
         # A plain sm_100 floor takes in sm_120, which is of another family.
         ("100f", "100f 100a 103f 103a", "90a 100 103 110f 120a"),
         ("103f", "103f 103a", "100f 100a"),
-        ("101a", "110a", "100a"),
+        # sm_101 is the earlier name of sm_110.
+        ("101a", "101a 110a", "100a 110f"),
+        ("101f", "101f 101a 110f 110a", "100f 103f 103a 120f"),
+        ("100f", "100f", "101f 101a"),
+        ("110f", "101f 101a", "101"),
+        ("103", "101 110", "100"),
     ],
 )
 def test_declared_target(target: str, served: str, not_served: str) -> None:

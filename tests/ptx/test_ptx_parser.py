@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from reducegen.backends.nvptx.ptxas import to_cubin
 from reducegen.errors import CompileError, Source
 from reducegen.ptx import (
     Address,
@@ -31,6 +32,7 @@ from reducegen.ptx import (
     Vector,
     parse_ptx,
 )
+from reducegen.targets import find_target
 
 DATA = Path(__file__).parent.parent / "data"
 REAL_FILES = ["cub_warp_sum_sm75.ptx", "cub_warp_sum_sm80.ptx", "triton_row_sum.ptx"]
@@ -327,3 +329,24 @@ def test_mutated_text_parses_or_is_a_compile_error() -> None:
             parsed += 1
             assert all(module.reachable(function)[0] is function for function in module.functions)
     assert 0 < parsed < 600
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        ".extern .func (.param .b32 r) vprintf(.param .b64 a, .param .b64 b)\n.entry k() { ret; }",
+        ".extern .func f\n.extern .func g() .noreturn\n.global .u32 x;\n.visible .entry k() { ret; }",
+        '.extern .func f()\n.file 1 "a.cu"\n.entry k() { ret; }\n.extern .func g()',
+        ".func f()\n.entry k() { call f; ret; }\n.func f() { ret; }",
+        ".entry k() { .extern .func f();\nret; }",
+    ],
+)
+def test_prototypes_that_ptxas_takes(text: str) -> None:
+    text = ".version 8.0\n.target sm_80\n" + text
+    assert to_cubin(text, find_target("sm_80"))
+    assert names(parse(text).functions[0])[-1] == "ret"
+
+
+def test_a_kernel_that_is_cut_off_after_its_heading_is_no_prototype() -> None:
+    with pytest.raises(CompileError, match="truncated"):
+        parse(HEADER + ".entry k()")
