@@ -14,8 +14,8 @@ from argparse import ArgumentParser
 from importlib import import_module
 from types import ModuleType
 
-from reducegen.cli.options import Shared, UsageError, note
-from reducegen.cli.output import report
+from reducegen.cli.options import Once, Shared, UsageError, note
+from reducegen.cli.output import printing_warnings, report
 from reducegen.errors import Error
 
 _COMMANDS = ("compile", "explain", "prove", "run", "check", "bench", "targets")
@@ -60,9 +60,11 @@ def _module(name: str) -> ModuleType:
 def _run(name: str, *arguments: str) -> int:
     module = _module(name)
     parser = ArgumentParser(f"reducegen {name}", description=module.command.__doc__, allow_abbrev=False)
+    parser.register("action", None, Once)
     module.declare(parser)
     try:
-        return module.command(**Shared.gathered(vars(parser.parse_intermixed_args(arguments)))) or 0
+        with printing_warnings():
+            return module.command(**Shared.gathered(vars(parser.parse_intermixed_args(arguments)))) or 0
     except UsageError as error:
         parser.error(str(error))
 

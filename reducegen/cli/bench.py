@@ -6,6 +6,7 @@ from typing import Any
 
 from reducegen.cli.options import (
     Shared,
+    UsageError,
     assignments,
     declare_json,
     declare_pairs,
@@ -41,7 +42,7 @@ def _count(default: int, most: int, meaning: str) -> dict[str, Any]:
 def command(
     shared: Shared,
     file: Path | None,
-    kernel: str | None,
+    names: list[str],
     arguments: list[str],
     samples: int,
     as_json: bool,
@@ -52,8 +53,10 @@ def command(
     """Time a file's kernels under each strategy; with no file, the paired warp benchmark."""
     from reducegen.bench.paired import PairedBenchmark
 
+    if not file and (names or shared.define):
+        raise UsageError("--kernel and -D need a FILE")
     if file:
-        report, show = _bench_file(shared, file, assignments(arguments), kernel, samples), _print_strategies
+        report, show = _bench_file(shared, file, assignments(arguments), names, samples), _print_strategies
     else:
         report = PairedBenchmark(shared.options(), shared.device, blocks, warps).run(iterations, samples)
         show = _print_paired
@@ -62,12 +65,12 @@ def command(
         note(f"warning: {warning}")
 
 
-def _bench_file(shared: Shared, file: Path, pairs: dict[str, str], only: str | None, samples: int) -> dict[str, Any]:
+def _bench_file(shared: Shared, file: Path, pairs: dict[str, str], names: list[str], samples: int) -> dict[str, Any]:
     from reducegen.bench.strategies import compare_strategies
     from reducegen.cli.data import read_arguments, refuse_unknown
 
     unit, rows = shared.unit(file), []
-    signatures = [unit.signatures[compiled.written.name] for compiled in selected_kernels(unit, only)]
+    signatures = [unit.signatures[compiled.written.name] for compiled in selected_kernels(unit, names)]
     refuse_unknown(signatures, pairs)
     for signature in signatures:
         given = read_arguments(signature, pairs)

@@ -21,7 +21,7 @@ def declare(parser: ArgumentParser) -> None:
     declare_pairs(parser)
 
 
-def command(shared: Shared, file: Path, kernel: str | None, arguments: list[str]) -> None:
+def command(shared: Shared, file: Path, names: list[str], arguments: list[str]) -> None:
     """Run the lowered kernels on edge and random inputs, against the definitions, and test users' combiners."""
     from reducegen.check import check_kernel
     from reducegen.check.combiners import check_combiners
@@ -29,7 +29,7 @@ def command(shared: Shared, file: Path, kernel: str | None, arguments: list[str]
     from reducegen.cli.data import read_arguments, refuse_unknown
 
     pairs, unit = assignments(arguments), shared.unit(file)
-    kernels = selected_kernels(unit, kernel)
+    kernels = selected_kernels(unit, names)
     refuse_unknown((unit.signatures[compiled.written.name] for compiled in kernels), pairs)
     print(f"checking for {unit.options.target.name} on {unit.device.description}", flush=True)
     for compiled in kernels:

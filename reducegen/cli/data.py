@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +10,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from reducegen.cli.files import input_path, output_path
 from reducegen.errors import LaunchError, suggestion
 from reducegen.ir.signature import Signature
 from reducegen.ir.types import BF16
@@ -25,6 +25,7 @@ class Arguments:
     arrays: dict[str, Data] = field(default_factory=dict)
     numbers: dict[str, object] = field(default_factory=dict)
     destinations: dict[str, Path] = field(default_factory=dict)  # of the arrays that the kernel writes
+    origins: dict[str, Path] = field(default_factory=dict)  # of those that it only reads
 
 
 def read_arguments(signature: Signature, pairs: Mapping[str, str]) -> Arguments:
@@ -33,11 +34,12 @@ def read_arguments(signature: Signature, pairs: Mapping[str, str]) -> Arguments:
     access = {p.name: p.access for p in signature.parameters if p.dimension_names is not None}
     for name, text in pairs.items():
         if name in access:
-            path = Path(os.path.expanduser(text))  # zsh and sh leave a `~` after `=` alone
             if access[name] != "out":
-                arguments.arrays[name] = _load(name, path)
-            if access[name] != "in":
-                arguments.destinations[name] = path
+                arguments.arrays[name] = _load(name, input_path(text))
+            if access[name] == "in":
+                arguments.origins[name] = input_path(text)
+            else:
+                arguments.destinations[name] = output_path(text)
         elif name in _names(signature):
             if (number := read_number(text)) is None:
                 raise LaunchError(f"argument `{name}` must be a number, not `{text}`")

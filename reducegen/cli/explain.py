@@ -20,9 +20,9 @@ def declare(parser: ArgumentParser) -> None:
     declare_json(parser)
 
 
-def command(shared: Shared, file: Path, kernel: str | None, as_json: bool) -> None:
+def command(shared: Shared, file: Path, names: list[str], as_json: bool) -> None:
     """Show the recipe chosen for each collective, why, and what another floor would give."""
-    entries = [entry for compiled in selected_kernels(shared.unit(file), kernel) for entry in explain(compiled)]
+    entries = [entry for compiled in selected_kernels(shared.unit(file), names) for entry in explain(compiled)]
     if as_json:
         print_json(entries)
     else:

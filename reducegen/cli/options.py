@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import sys
-from argparse import ArgumentParser
+from argparse import Action, ArgumentError, ArgumentParser, Namespace
 from dataclasses import dataclass, fields
 from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
+from reducegen.cli.files import input_path
+from reducegen.cli.kinds import naming_its_kind
 from reducegen.errors import Source
 from reducegen.ir.ops import Strategy
 from reducegen.module import Unit
@@ -20,6 +22,18 @@ from reducegen.runtime.devices import DeviceName, choose_target
 
 class UsageError(Exception):
     """Arguments that parse, but make no sense."""
+
+
+class Once(Action):
+    """Stores an option's value. A second, different one is refused, since the first would be dropped in silence."""
+
+    is_given = False
+
+    def __call__(self, parser: ArgumentParser, namespace: Namespace, value: object, option: str | None = None) -> None:
+        if option and self.is_given and (first := getattr(namespace, self.dest)) != value:
+            raise ArgumentError(self, f"given as both `{first}` and `{value}`; run the command once for each")
+        self.is_given = True
+        setattr(namespace, self.dest, value)
 
 
 @dataclass(frozen=True)
@@ -51,14 +65,17 @@ class Shared:
         return Options(choose_target(self.arch, self.device), self.strategy, self.tune, self.fast_math)
 
     def unit(self, file: Path) -> Unit:
-        params = read_params(assignments(self.define))
-        return Unit(Source.read(file), self.options(), params, self.device)
+        params, options = read_params(assignments(self.define)), self.options()
+        with naming_its_kind(file, is_ptx=False):
+            return Unit(Source.read(file), options, params, self.device)
 
 
 def declare_source(parser: ArgumentParser, help: str = "A .rk file.", *, is_optional: bool = False) -> None:
     """The file, which of its kernels, and how to compile them."""
-    parser.add_argument("file", type=Path, nargs="?" if is_optional else None, metavar="FILE", help=help)
-    parser.add_argument("--kernel", metavar="NAME", help="Only this kernel.")
+    parser.add_argument("file", type=input_path, nargs="?" if is_optional else None, metavar="FILE", help=help)
+    parser.add_argument(
+        "--kernel", dest="names", action="append", default=[], metavar="NAME", help="Only the kernels named so."
+    )
     Shared.declare(parser)
 
 
@@ -88,15 +105,24 @@ def assignments(texts: list[str] | None) -> dict[str, str]:
     return pairs
 
 
-def selected_kernels(unit: Unit, only: str | None) -> list[Compiled]:
-    """Like `Unit.kernels`, but says which it leaves out."""
-    kernels = unit.kernels(only)
-    for name in unit.open_kernels if only is None else ():
+def selected_kernels(unit: Unit, names: list[str]) -> list[Compiled]:
+    """Each kernel that is named. With no name, all that need no more parameters, and a note for each other one."""
+    if names:
+        return [compiled for name in dict.fromkeys(names) for compiled in unit.kernels(name)]
+    kernels = unit.kernels()
+    for name in unit.open_kernels:
         missing = " ".join(
             f"-D {generic}=..." for generic in unit.signatures[name].required if generic not in unit.params
         )
         note(f"note: `{name}` is left out; it needs {missing}")
     return kernels
+
+
+def source_files(unit: Unit) -> list[tuple[Path, str]]:
+    """The file and all that it imports, each with what it is."""
+    return [(path, "a file that the source imports") for path in unit.program.files] + [
+        (Path(unit.source.name), "the source file")
+    ]
 
 
 def note(text: str) -> None:

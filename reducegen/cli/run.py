@@ -1,19 +1,22 @@
 from __future__ import annotations
 
 import signal
+import sys
 from argparse import ArgumentParser
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from pathlib import Path
 
+from reducegen.cli.files import check_outputs, is_standard_output, write_files
 from reducegen.cli.options import (
     Shared,
+    UsageError,
     assignments,
     declare_pairs,
     declare_source,
     note,
+    source_files,
 )
-from reducegen.cli.output import check_outputs, write_files
 from reducegen.errors import LaunchError
 from reducegen.ir.ops import Print, walk
 from reducegen.runtime.devices import Simulator
@@ -24,14 +27,16 @@ def declare(parser: ArgumentParser) -> None:
     declare_pairs(parser, "Arrays and scalars: x=in.npy eps=1e-5 y=out.npy")
 
 
-def command(shared: Shared, file: Path, kernel: str | None, arguments: list[str]) -> None:
+def command(shared: Shared, file: Path, names: list[str], arguments: list[str]) -> None:
     """Run a kernel on .npy files. An output with no file named is printed; an inout file is updated."""
     from reducegen.cli.data import as_npy, read_arguments, refuse_unknown
 
+    if len(set(names)) > 1:
+        raise UsageError("`run` runs one kernel, but --kernel names several")
     pairs, unit = assignments(arguments), shared.unit(file)
-    if kernel is None and len(unit.signatures) > 1:
+    if not names and len(unit.signatures) > 1:
         raise LaunchError(f"{file} has several kernels", hint="name one with --kernel: " + ", ".join(unit.signatures))
-    name = kernel or next(iter(unit.signatures))
+    name = next(iter(names or unit.signatures))
     if name not in unit.signatures:
         raise LaunchError(unit.no_such_kernel(name))
     if name not in unit.open_kernels:
@@ -39,19 +44,21 @@ def command(shared: Shared, file: Path, kernel: str | None, arguments: list[str]
     signature = unit.signatures[name]
     refuse_unknown([signature], pairs)
     given = read_arguments(signature, pairs)
-    check_outputs(given.destinations.values(), file)
+    inputs = [(path, f"the input `{array}`") for array, path in given.origins.items()]
+    check_outputs(given.destinations.values(), inputs + source_files(unit))
+    screen = sys.stderr if any(map(is_standard_output, given.destinations.values())) else sys.stdout
     on_gpu = not isinstance(unit.device, Simulator)
-    with _ended_by_interrupt() if on_gpu else nullcontext():
+    with _ended_by_interrupt() if on_gpu else nullcontext(), redirect_stdout(screen):
         returned = unit.function(name)(**given.arrays, **given.numbers)
-    names = [parameter.name for parameter in signature.parameters if parameter.access == "out"]
-    outputs = dict(zip(names, returned if len(names) > 1 else [returned], strict=False))
+    results = [parameter.name for parameter in signature.parameters if parameter.access == "out"]
+    outputs = dict(zip(results, returned if len(results) > 1 else [returned], strict=False))
     write_files({path: as_npy((given.arrays | outputs)[array]) for array, path in given.destinations.items()})
     note(f"ran {name} for {unit.options.target.name} on {unit.device.description}")
     if on_gpu and any(isinstance(op, Print) for compiled in unit.compiled for op in walk(compiled.written.body)):
         note("note: `print` shows nothing on this device; use `--device cpu`")
     for array, data in outputs.items():
         if array not in given.destinations:
-            print(f"{array} = {data}")
+            print(f"{array} = {data}", file=screen)
 
 
 @contextmanager

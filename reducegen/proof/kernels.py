@@ -9,7 +9,7 @@ from reducegen.progress import Tell, tell_nobody
 from reducegen.proof.compiled import Compiled
 from reducegen.proof.paths import prove_plans
 from reducegen.proof.report import Report
-from reducegen.ptx import parse_ptx
+from reducegen.ptx import PtxModule, parse_ptx
 from reducegen.targets import Target
 
 
@@ -19,7 +19,7 @@ def prove_kernels(
     target: Target,
     fast_math: bool,
     *,
-    given: Source | None = None,
+    given: Source | PtxModule | None = None,
     results: bool = True,
     tell: Tell = tell_nobody,
 ) -> Report:
@@ -31,8 +31,9 @@ def prove_kernels(
     if target.backend != "nvptx":
         from reducegen.proof.vendors import prove_vendor
 
-        return prove_vendor(code, target, plans, given, results)
-    module = parse_ptx(given or Source(f"the PTX of {kernels[0].written.span.source.name}", str(code)), tell)
+        return prove_vendor(code, target, plans, given.source if isinstance(given, PtxModule) else given, results)
+    own = Source(f"the PTX of {kernels[0].written.span.source.name}", str(code))
+    module = given if isinstance(given, PtxModule) else parse_ptx(given or own, tell)
     report = prove_plans(module, target.name, plans, is_own=given is None)
     if results:
         from reducegen.proof.results.kernel import prove_results

@@ -2,28 +2,30 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from reducegen.errors import CompileError, suggestion
 from reducegen.ir.ops import Collective
 from reducegen.ir.plan import Site, path_of, spelling
 from reducegen.proof.census import census
 from reducegen.proof.floor import floor_violations, target_violations
+from reducegen.proof.pointers import Pointers, shared_arrays
 from reducegen.proof.report import KernelReport, Report, SiteReport, listed
-from reducegen.proof.sites import MarkedBody
-from reducegen.ptx import Function, PtxModule
+from reducegen.proof.sites import Copy, MarkedBody
+from reducegen.ptx import Function, PtxModule, read_by
 
 
-def prove_foreign(module: PtxModule, floor: str, kernel: str | None = None) -> Report:
-    """What anyone's PTX does, kernel by kernel, with the functions that each calls."""
+def prove_foreign(module: PtxModule, floor: str, names: Collection[str] | None = None) -> Report:
+    """What anyone's PTX does in the kernels named, or else in all, with the functions that each calls."""
     kernels = {function.name: function for function in module.functions if function.is_kernel}
     kernels = kernels or {function.name: function for function in module.functions}
-    if kernel is not None and kernel not in kernels:
+    for kernel in (name for name in names or () if name not in kernels):
         hint = suggestion(kernel, kernels) or "it has " + ", ".join(kernels)
         raise CompileError(f"{module.source.name} has no kernel `{kernel}`", hint=hint)
     survey = _Survey(module, floor)
-    reports = [survey.of(function) for name, function in kernels.items() if kernel in (None, name)]
+    reports = [survey.of(function) for name, function in kernels.items() if not names or name in names]
     return Report(floor, reports, [] if reports else [f"{module.source.name} defines no kernel"])
 
 
@@ -60,7 +62,9 @@ class _Survey:
             counts, violations = self._read[function.name]
             found.update(counts)
             problems += violations
-        return KernelReport(kernel.name, path_of(found), dict(found), problems=problems)
+        absent = self.module.undefined_callees(self.module.reachable(kernel))
+        notes = [f"it calls `{name}`, whose code is not in this file and is not checked" for name in absent]
+        return KernelReport(kernel.name, path_of(found), dict(found), problems=problems, notes=notes)
 
 
 def _compare_sites(kernel: KernelReport, body: MarkedBody, sites: Sequence[Site], is_own: bool) -> None:
@@ -78,6 +82,7 @@ def _compare_sites(kernel: KernelReport, body: MarkedBody, sites: Sequence[Site]
             path=path_of(found),
             copies=len(copies),
             is_reduction=isinstance(site.calls[0], Collective) and site.calls[0].kind.is_reduction,
+            call_paths=_call_paths(body, site, copies[0]) if copies and len(site.calls) > 1 else [],
         )
         if not copies and is_own:
             kernel.notes.append(f"line {report.lines[0]} can never be reached, so it has no code")
@@ -89,6 +94,19 @@ def _compare_sites(kernel: KernelReport, body: MarkedBody, sites: Sequence[Site]
         kernel.sites.append(report)
     if stray := _without_barriers(Counter(kernel.found) - Counter(census(body.instructions(claimed)))):
         kernel.problems.append(f"outside every collective, the PTX has {listed(stray)}")
+
+
+def _call_paths(body: MarkedBody, site: Site, copy: Copy) -> list[str]:
+    """The path of each fused call alone: that of the instructions from which its results come."""
+    inside = body.instructions(copy.places.difference(body.marks))
+    pointers = Pointers(shared_arrays(body.function), body.function.instructions)
+    ends = list(itertools.accumulate((len(call.results) for call in site.calls), initial=0))
+    marks = {at: mark for at in copy.places if (mark := body.marks.get(at)) and mark.direction == "out"}
+    paths = []
+    for first, end in itertools.pairwise(ends):
+        moves = body.instructions({at for at, mark in marks.items() if first <= mark.position < end})
+        paths.append(path_of(census(pointers.sources(inside, (name for move in moves for name in read_by(move))))))
+    return paths
 
 
 def _compare_totals(kernel: KernelReport, sites: Sequence[Site]) -> None:

@@ -6,6 +6,10 @@ from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from typing import NamedTuple
 
+from reducegen.errors import CompileError
+
+_PATHS = ("redux", "shuffle", "dpp")
+
 
 class Verdict(StrEnum):
     PROVED = auto()
@@ -57,6 +61,7 @@ class SiteReport:
     path: str  # from what was found
     copies: int  # an unrolled loop repeats a site, and each copy is checked
     is_reduction: bool
+    call_paths: list[str] = field(default_factory=list)  # where calls were fused, the path of each
     problems: list[str] = field(default_factory=list)
 
 
@@ -117,21 +122,33 @@ class Report:
     def __bool__(self) -> bool:
         return self.ok
 
-    def expect(self, path: str) -> None:
+    def expect(self, path: str, *, of_each_kernel: bool = False) -> None:
         """Adds a problem wherever the code does not take the `redux`, the `shuffle` or the `dpp` path.
 
-        `redux` asks for at least one redux, in each reduction that a source names, or else in each kernel that
-        crosses lanes. `shuffle` asks for shuffles and nothing else, and `dpp` for DPP moves and nothing else.
+        Each reduction that the source names is held to it, and for `redux` one redux among its steps is enough. Where
+        reductions cannot be told apart, the whole kernel must cross lanes in that way alone. A kernel that crosses no
+        lanes passes, unless the path is expected `of_each_kernel`, or no kernel crosses any.
         """
-        claims: list[SiteReport | KernelReport] = []
+        if path not in _PATHS:
+            raise CompileError(f"unknown path `{path}`", hint="the choices are " + ", ".join(_PATHS))
+        wanted = f"expected the {path} path, but"
+        if not of_each_kernel and all(kernel.path == "none" for kernel in self.kernels):
+            self.problems.append(f"{wanted} nothing here crosses lanes")
         for kernel in self.kernels:
             reductions = [site for site in kernel.sites if site.is_reduction and site.path != "none"]
-            claims += reductions or ([kernel] if kernel.path != "none" else [])
-        if not claims:
-            self.problems.append(f"expected the {path} path, but nothing here crosses lanes")
-        for claim in claims:
-            if not ("redux" in claim.path if path == "redux" else claim.path == path):
-                claim.problems.append(f"expected the {path} path, but found {claim.path} ({listed(claim.found)})")
+            if not reductions and kernel.path != path and (of_each_kernel or kernel.path != "none"):
+                kernel.problems.append(f"{wanted} found {kernel.path} ({listed(kernel.found)})")
+            for site in reductions:
+                if not _takes(site.path, path):
+                    site.problems.append(f"{wanted} found {site.path} ({listed(site.found)})")
+                    continue
+                for line, call, own in zip(site.lines, site.calls, site.call_paths, strict=False):
+                    if not _takes(own, path):
+                        kernel.problems.append(f"line {line}, {call}: {wanted} found {own}")
+
+
+def _takes(found: str, path: str) -> bool:
+    return path in found.split("+") if path == "redux" else found == path
 
 
 def listed(counts: dict[str, int]) -> str:

@@ -29,7 +29,7 @@ class Copy:
 
 class MarkedBody:
     def __init__(self, function: Function) -> None:
-        self.body = function.body
+        self.function, self.body = function, function.body
         self.labels = {item.name: place for place, item in enumerate(self.body) if isinstance(item, Label)}
         self.marks: dict[int, Mark] = {}  # by the place of the move that carries each
         self.marked: dict[int, list[int]] = {}  # the places of each site's marks

@@ -17,6 +17,7 @@ from reducegen.ptx.operands import (
 )
 from reducegen.ptx.parser import parse_ptx
 from reducegen.ptx.program import Comment, Directive, Function, Instruction, Label, PtxModule, Statement, Variable
+from reducegen.ptx.uses import address_of, names_in, read_by, written_by
 
 __all__ = [
     "Address",
@@ -40,5 +41,9 @@ __all__ = [
     "Statement",
     "Variable",
     "Vector",
+    "address_of",
+    "names_in",
     "parse_ptx",
+    "read_by",
+    "written_by",
 ]

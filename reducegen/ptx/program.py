@@ -107,6 +107,10 @@ class PtxModule:
         by_name |= {alias: by_name[name] for alias, name in self.aliases if name in by_name}
         object.__setattr__(self, "_callable", by_name)
 
+    def undefined_callees(self, callers: list[Function]) -> list[str]:
+        direct = (names[0] for caller in callers for names in caller.calls if len(names) == 1)
+        return [name for name in dict.fromkeys(direct) if name not in self._callable]
+
     def reachable(self, function: Function) -> list[Function]:
         """The function, then every defined `.func` that it calls, directly or not.
 

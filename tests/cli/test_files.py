@@ -1,5 +1,6 @@
 """Files, paths and names as people have them, and outputs that cannot be written."""
 
+import gzip
 import io
 import os
 import pickle
@@ -229,13 +230,10 @@ def test_kernels_named_like_keywords_assemble():
     ],
 )
 def test_an_output_that_cannot_be_written_leaves_every_file_whole(second, cause):
-    def files():
-        return {path: path.read_bytes() for path in Path().iterdir() if path.is_file()}
-
     Path("loop").symlink_to("loop")
     Path("locked.npy").touch(0o444)
-    before, result = files(), run("two.rk", "a=x.npy", f"b={second}")
-    assert (result.status, files()) == (1, before)
+    before, result = snapshot(), run("two.rk", "a=x.npy", f"b={second}")
+    assert (result.status, snapshot()) == (1, before)
     assert cause in result.err
 
 
@@ -281,3 +279,95 @@ def test_only_a_terminal_that_wants_colour_gets_it(is_terminal, variables, is_co
         text = report(raised.value)
     assert re.findall(r"\x1b\[[\d;]+m(.*?)\x1b\[0m", text) == ["error:", "^^^^", "hint:"] * is_coloured
     assert re.sub(r"\x1b\[[\d;]+m", "", text) == str(raised.value)
+
+
+def snapshot():
+    return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("name", ["{}", "./sub/../{}", "soft", "hard", "folder/{}"])
+@pytest.mark.parametrize(
+    ("victim", "cause"), [("m.rk", "is the source file"), ("lib.rk", "imports"), ("sub/deep.rk", "imports")]
+)
+@pytest.mark.parametrize("command", [["compile", "m.rk", "-o", "{}"], ["run", "m.rk", "--device", "cpu", "b={}"]])
+def test_no_output_replaces_the_source_or_an_import_under_any_name(command, victim, cause, name):
+    Path("sub").mkdir()
+    Path("sub/deep.rk").write_text("const TWO = 2;")
+    Path("lib.rk").write_text('import "sub/deep.rk";')
+    Path("m.rk").write_text('import "lib.rk";' + TWO_OUTPUTS)
+    Path("soft").symlink_to(victim)
+    Path("hard").hardlink_to(victim)
+    Path("folder").symlink_to(".")
+    before, result = snapshot(), cli(*(word.format(name.format(victim)) for word in command))
+    assert (result.status, snapshot()) == (1, before)
+    assert cause in result.err
+
+
+@pytest.mark.parametrize("arguments", ["x=x.npy y=x.npy z=z.npy", "x=x.npy y=link.npy z=z.npy", "x=x.npy z=x.npy"])
+def test_no_output_replaces_an_input(arguments):
+    Path("k.rk").write_text("kernel k(x: f32[3, 4], y: out f32[1], z: inout f32[3, 4]) grid(1) block(1) { y[0] = 1; }")
+    np.save("z.npy", X)
+    Path("link.npy").symlink_to("x.npy")
+    before, result = snapshot(), run("k.rk", *arguments.split())
+    assert (result.status, snapshot()) == (1, before)
+    assert "is the input `x`, and would be lost" in result.err
+
+
+def test_a_dash_is_a_standard_stream():
+    assert cli("compile", "k.rk", "-o", "-").out == cli("compile", "k.rk").out != ""
+    finished = process("run", "k.rk", "x=-", "total=-", "--device", "cpu", input=npy(X), stdout=subprocess.PIPE)
+    assert finished.stdout == npy(X.sum(axis=1))
+    assert "standard output is named for two outputs" in run("two.rk", "a=-", "b=-").err
+    assert not Path("-").exists()
+
+
+def test_nothing_else_is_printed_into_an_array_on_standard_output():
+    Path("two.rk").write_text(TWO_OUTPUTS.replace("a[0] = 1;", 'a[0] = 1; print("hello");'))
+    finished = process("run", "two.rk", "a=-", "--device", "cpu", stdout=subprocess.PIPE)
+    assert finished.stdout == npy(np.array([1], "i4"))
+    assert b"hello" in finished.stderr
+    assert b"b = [2]" in finished.stderr
+
+
+def test_standard_output_by_another_name_is_appended_to():
+    Path("log").write_text("earlier\n")
+    with Path("log").open("ab") as log:
+        assert process("compile", "k.rk", "--arch", "sm_80", "-o", "/dev/fd/1", stdout=log).returncode == 0
+    assert Path("log").read_text() == "earlier\n" + reducegen.compile(ROW_SUM, "sm_80").ptx
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("--arch sm_80 --emit cubin", "it is a cubin"),
+        ("--arch sm_80 --emit sass", "it is SASS"),
+        ("--arch sm_80 --emit llvm", "it is LLVM IR"),
+        ("--arch gfx942", "it is AMD assembly"),
+        ("--arch vulkan-32", "it is SPIR-V"),
+        ("--arch vulkan-32 --emit asm", "it is SPIR-V"),
+    ],
+)
+def test_compiled_code_of_another_kind_is_named(options, cause):
+    assert cli("compile", "k.rk", *options.split(), "-o", "code").status == 0
+    Path("code.ptx").symlink_to("code")
+    for command in ("prove code", "prove code.ptx", "prove k.rk --ptx code", "explain code"):
+        result = cli(*command.split())
+        assert (result.status, cause in result.err) == (1, True), result.err
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.npy", npy(X), "a.npy is not reducegen source: it is a NumPy array"),
+        ("a.ptx", gzip.compress(b".version 8.0"), "a.ptx is not PTX: it is a compressed file"),
+        ("a.txt", b"// made by nvcc\n.version 8.0\n.target sm_80\n", "it is PTX"),
+        ("a.cu", b"#include <cstdio>\n__global__ void k() {}", "it is CUDA C++"),
+        ("a.ptx", ROW_SUM.encode(), "it is reducegen source"),
+        ("a.ptx", b"// __global__ void k()\n.version 8.0\n.target sm_80\n.entry k() { ret }", "a.ptx:4:"),
+    ],
+    ids=["npy", "gzip", "PTX", "CUDA", "source", "bad PTX"],
+)
+def test_a_file_of_another_kind_is_named(name, content, cause):
+    Path(name).write_bytes(content)
+    result = cli("prove", name)
+    assert (result.status, cause in result.err) == (1, True), result.err

@@ -97,7 +97,7 @@ def test_unknown_fails_only_if_strict(prove_altered):
         ([CUB, "--ptx", CUB], 2, "--ptx is checked against a .rk file"),
         ([WARP_SUM, "--arch", "sm_80", "--ptx", CUB], 0, "result unknown: the PTX has no site marks"),
         ([WARP_SUM, "--arch", "sm_80", "--strategy", "shuffle", "--ptx", CUB], 1, "the PTX has 1 redux.add"),
-        ([WARP_SUM, "--ptx", WARP_SUM], 1, "warp_sum.rk:2:1: error"),
+        ([WARP_SUM, "--ptx", WARP_SUM], 1, "warp_sum.rk is not PTX: it is reducegen source"),
         ([WARP_SUM, "--ptx", "absent.ptx"], 1, "cannot read absent.ptx"),
         ([WARP_SUM, "--strict", "--paths-only"], 2, "--paths-only"),
         ([WARP_SUM, "--expect", "magic"], 2, "redux"),

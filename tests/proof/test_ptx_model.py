@@ -10,7 +10,7 @@ import instructions
 import mutants
 from proof_cases import Case
 from reducegen.backends.nvptx.ptxas import to_cubin
-from reducegen.proof.model.outcomes import UndefinedError, UnmodelledError
+from reducegen.proof.outcomes import UndefinedError, UnmodelledError
 from reducegen.runtime import driver
 from reducegen.runtime.cuda import Function, open_gpu
 from reducegen.targets import find_target

@@ -13,11 +13,12 @@ from dataclasses import dataclass
 
 from reducegen.proof.logic.build import all_of, ite
 from reducegen.proof.logic.terms import FALSE, TRUE, const
-from reducegen.proof.model.outcomes import UnmodelledError, where
-from reducegen.proof.model.registers import Column, Registers, each, read_by, written_by
-from reducegen.proof.model.scratch import Access, Pointers, check_races, is_barrier, locate
+from reducegen.proof.model.registers import Column, Registers, each
+from reducegen.proof.model.scratch import Access, check_races, is_barrier, locate
+from reducegen.proof.outcomes import UnmodelledError, where
+from reducegen.proof.pointers import Pointers
 from reducegen.proof.sites import MarkedBody
-from reducegen.ptx import Instruction, Label
+from reducegen.ptx import Instruction, Label, read_by, written_by
 
 _VALUES_KEPT_APART = 2  # of one register at one barrier; one that takes more is a counter, and is forgotten
 _MOST_EPOCHS = 4096
@@ -52,7 +53,7 @@ class Context:
             )
             if instruction.opcode in ("call", "brx") or (is_other_barrier and not is_barrier(instruction)):
                 raise UnmodelledError(f"{where(instruction)} is not modelled")
-        self.pointers = Pointers(registers, instructions)
+        self.pointers = Pointers(registers.arrays, instructions)
         self.predecessors: dict[int, list[int]] = defaultdict(list)
         for place in range(len(body.body)):
             for following in body.successors(place):

@@ -16,12 +16,12 @@ from reducegen.proof.logic.build import all_of, any_of, build, concat, extract, 
 from reducegen.proof.logic.terms import FALSE, TRUE, Term, const, variable
 from reducegen.proof.model import warps
 from reducegen.proof.model.context import Context, State
-from reducegen.proof.model.outcomes import UnmodelledError, where
-from reducegen.proof.model.registers import Column, each, written_by
+from reducegen.proof.model.registers import Column, each
 from reducegen.proof.model.scalars import TYPES
-from reducegen.proof.model.scratch import WORD, address_of, is_barrier, locate
+from reducegen.proof.model.scratch import WORD, is_barrier, locate
+from reducegen.proof.outcomes import UnmodelledError, where
 from reducegen.proof.sites import Copy, Mark
-from reducegen.ptx import Instruction, Operand, Vector
+from reducegen.ptx import Instruction, Operand, Vector, address_of, written_by
 
 # LLVM may move other work into a site. These change nothing but their results, which are unknown if not modelled.
 _PURE = frozenset(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 
 from reducegen.ir.types import BOOL, SCALARS, Scalar
@@ -13,19 +13,14 @@ from reducegen.proof.logic.terms import Term, const
 from reducegen.proof.model.scalars import TYPES, meaning
 from reducegen.ptx import (
     Address,
-    ArrayElement,
-    Coordinates,
     Displaced,
     FloatBits,
     Function,
     Instruction,
     Integer,
-    Minus,
     Name,
     Negated,
     Operand,
-    OperandList,
-    Pair,
     PtxModule,
     Vector,
 )
@@ -36,31 +31,6 @@ Lookup = Callable[[str], Column | None]  # a register's column; None if it is no
 
 _ARRAY_SPACING = 1 << 20  # shared arrays get made-up addresses, further apart than any is long
 _NUMBERED = re.compile(r"(.*?)(0|[1-9]\d*)")
-
-
-def names_in(operand: Operand) -> Iterator[str]:
-    match operand:
-        case Name(name) | Negated(name) | Minus(name) | Displaced(name) | Address(str(name)):
-            yield name
-        case ArrayElement(array, index):
-            yield from (array, index) if index else (array,)
-        case Pair(first, second):
-            yield from (*names_in(first), second.name)
-        case Vector() | OperandList() | Coordinates():
-            yield from (name for element in operand.elements for name in names_in(element))
-
-
-def written_by(instruction: Instruction) -> list[str]:
-    """Every register that it may write: PTX puts them first."""
-    first = instruction.operands[0] if instruction.operands else None
-    is_result = isinstance(first, Name | Vector | Pair) and instruction.opcode != "bra"
-    return list(names_in(first)) if first and is_result else []
-
-
-def read_by(instruction: Instruction) -> list[str]:
-    sources = instruction.operands[1:] if written_by(instruction) else instruction.operands
-    guard = [instruction.guard[0]] if instruction.guard else []
-    return [name for source in sources for name in names_in(source)] + guard
 
 
 def each(function: Callable[..., Term], *columns: Column) -> Column:

@@ -8,9 +8,9 @@ from functools import cache
 from reducegen.ir.types import BOOL, F64, U32, Scalar
 from reducegen.proof.logic.build import all_of, any_of, apply, concat
 from reducegen.proof.logic.terms import FALSE, Term, const, variable
-from reducegen.proof.model.outcomes import UndefinedError, UnmodelledError, where
-from reducegen.proof.model.registers import WARP, Column, Lookup, Registers, written_by
-from reducegen.ptx import Instruction, Operand, Vector
+from reducegen.proof.model.registers import WARP, Column, Lookup, Registers
+from reducegen.proof.outcomes import UndefinedError, UnmodelledError, where
+from reducegen.ptx import Instruction, Operand, Vector, written_by
 
 OPCODES = ("shfl", "redux", "vote", "mma")
 _REDUCTIONS = {

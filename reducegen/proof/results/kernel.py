@@ -12,14 +12,14 @@ from reducegen.progress import Tell
 from reducegen.proof.logic.terms import forget_all
 from reducegen.proof.model.context import Context, State
 from reducegen.proof.model.machine import Machine
-from reducegen.proof.model.outcomes import UndefinedError, UnmodelledError
-from reducegen.proof.model.registers import WARP, Column, Registers, read_by
+from reducegen.proof.model.registers import WARP, Column, Registers
+from reducegen.proof.outcomes import UndefinedError, UnmodelledError
 from reducegen.proof.report import Counterexample, Finding, KernelReport, ResultReport, Verdict
 from reducegen.proof.results.claims import Claim, input_columns, ranks_in
 from reducegen.proof.results.totals import Totals
 from reducegen.proof.results.verdicts import has_claim, inputs_of, judge_collective, judge_raw
 from reducegen.proof.sites import Copy, Mark, MarkedBody
-from reducegen.ptx import PtxModule
+from reducegen.ptx import PtxModule, read_by
 
 _LOCK = threading.Lock()  # terms are interned in one table
 _ALWAYS_ASSUMED = (
@@ -157,7 +157,9 @@ class SiteProof:
         marks = {at: self.body.marks[at] for at in copy.places if at in self.body.marks}
         outs = self.body.instructions({at for at, mark in marks.items() if mark.direction == "out"})
         inside = self.body.instructions(copy.places.difference(marks))
-        return self.context.pointers.feeding(inside, (name for move in outs for name in read_by(move)))
+        pointers = self.context.pointers
+        sources = pointers.sources(inside, (name for move in outs for name in read_by(move)))
+        return set[str]().union(*map(pointers.touched_by, sources))
 
     def _entries(self, copy: Copy) -> Iterator[State]:
         read = {name for instruction in self.body.instructions(copy.places) for name in read_by(instruction)}

@@ -9,7 +9,7 @@ from reducegen.ir.types import Scalar
 from reducegen.proof.logic import numbers
 from reducegen.proof.logic.build import apply, build, compare, ite, not_, resize
 from reducegen.proof.logic.terms import Term, const
-from reducegen.proof.model.outcomes import UnmodelledError
+from reducegen.proof.outcomes import UnmodelledError
 
 _TYPED = {
     Opcode.ADD: numbers.add,
