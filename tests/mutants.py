@@ -11,7 +11,7 @@ from reducegen.errors import Source
 from reducegen.proof.logic.terms import cone, evaluate
 from reducegen.proof.model.context import Context
 from reducegen.proof.model.registers import Registers
-from reducegen.proof.results.kernel import SiteProof
+from reducegen.proof.results.site import SiteProof
 from reducegen.proof.sites import MarkedBody
 from reducegen.ptx import parse_ptx
 

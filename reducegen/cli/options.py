@@ -120,9 +120,8 @@ def selected_kernels(unit: Unit, names: list[str]) -> list[Compiled]:
 
 def source_files(unit: Unit) -> list[tuple[Path, str]]:
     """The file and all that it imports, each with what it is."""
-    return [(path, "a file that the source imports") for path in unit.program.files] + [
-        (Path(unit.source.name), "the source file")
-    ]
+    imported = [(Path(source.name), "a file that the source imports") for source in unit.imports]
+    return [*imported, (Path(unit.source.name), "the source file")]
 
 
 def note(text: str) -> None:

@@ -2,7 +2,6 @@ from __future__ import annotations
 
 import os
 from argparse import ArgumentParser
-from collections import Counter
 from dataclasses import asdict
 from enum import StrEnum, auto
 from pathlib import Path
@@ -22,7 +21,7 @@ from reducegen.cli.options import (
 from reducegen.cli.output import print_json
 from reducegen.errors import Source
 from reducegen.progress import progress
-from reducegen.proof.report import Report, Verdict, listed
+from reducegen.proof.report import Report
 
 
 class Expectation(StrEnum):
@@ -68,7 +67,7 @@ def command(
     if as_json:
         print_json({"ok": report.ok, "verdict": report.verdict, **asdict(report), "problems": report.all_problems})
     else:
-        _print(report)
+        print(report)
     for problem in report.all_problems:
         note(f"{file}: error: {problem}")
     return 0 if report.ok else 1
@@ -98,26 +97,3 @@ def _prove_foreign(shared: Shared, file: Path, names: list[str]) -> Report:
             module = parse_ptx(Source.read(file), tell)
         tell(f"checking {file}", None)
         return prove_foreign(module, shared.options().target.name if names_a_floor else module.target, names)
-
-
-def _print(report: Report) -> None:
-    for kernel in report.kernels:
-        print(f"{kernel.name}: {kernel.path} path ({listed(kernel.found)})")
-        for site in kernel.sites:
-            calls = ", ".join(f"line {line} {call}" for line, call in zip(site.lines, site.calls, strict=True))
-            copies = f", in each of {site.copies} copies" if site.copies > 1 else ""
-            verdict = "FAILED" if site.problems else "ok"
-            counts = f"promised {listed(site.promised)}; found {listed(site.found)}{copies}"
-            print(f"  {calls}: {site.recipe} {counts}: {verdict}")
-        for result in kernel.results:
-            reason = f": {result.reason}" if result.reason else ""
-            print(f"  line {result.line} {result.call}: result {result.verdict}{reason}")
-        for text in kernel.not_covered:
-            print(f"  not covered: {text}")
-        for text in kernel.notes:
-            print(f"  note: {text}")
-    for text in report.assumptions:
-        print(f"assumed: {text}")
-    if tally := Counter(result.verdict for result in report.results):
-        print("results: " + ", ".join(f"{tally[verdict]} {verdict}" for verdict in Verdict if tally[verdict]))
-    print(f"ok: nothing exceeds {report.floor}" if report.ok else f"FAILED: {len(report.all_problems)} problem(s)")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Protocol
 
-from reducegen.ir.ops import Kernel
+from reducegen.ir.ops import Assumptions, Kernel
 from reducegen.ir.plan import Site
 
 
@@ -20,3 +20,6 @@ class Compiled(Protocol):
 
     @property
     def sites(self) -> Sequence[Site]: ...
+
+    @property
+    def assumptions(self) -> Assumptions: ...

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cache
 
 from reducegen.errors import Source
 from reducegen.progress import Tell, tell_nobody
@@ -32,13 +33,17 @@ def prove_kernels(
         from reducegen.proof.vendors import prove_vendor
 
         return prove_vendor(code, target, plans, given.source if isinstance(given, PtxModule) else given, results)
-    own = Source(f"the PTX of {kernels[0].written.span.source.name}", str(code))
-    module = given if isinstance(given, PtxModule) else parse_ptx(given or own, tell)
-    report = prove_plans(module, target.name, plans, is_own=given is None)
+    own = cache(lambda: parse_ptx(Source(f"the PTX of {kernels[0].written.span.source.name}", str(code)), tell))
+    module = parse_ptx(given, tell) if isinstance(given, Source) else given or own()
+    is_own = module.source.text == code
+    report = prove_plans(module, target.name, plans, is_own)
     if results:
+        from reducegen.proof.code import KernelCode
         from reducegen.proof.results.kernel import prove_results
 
-        written = {kernel.written.symbol: kernel.written for kernel in kernels}
+        by_symbol = {kernel.written.symbol: kernel for kernel in kernels}
         for entry in report.kernels:
-            report.assume(prove_results(entry, module, written[entry.name], plans[entry.name], fast_math, tell))
+            kernel = by_symbol[entry.name]
+            expected = None if is_own else KernelCode(own(), kernel)
+            report.assume(prove_results(entry, KernelCode(module, kernel), expected, fast_math, tell))
     return report

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from typing import NamedTuple
@@ -40,7 +42,7 @@ class Finding(NamedTuple):
 
 @dataclass(slots=True)
 class ResultReport:
-    """Whether one call gives each thread what the source says."""
+    """Whether one call gives each thread what the source says, or orders memory as it says."""
 
     call: str
     line: int
@@ -83,12 +85,30 @@ class KernelReport:
             f"{self.name}: {problem}" for problem in (*at_sites, *self.found_to_be(Verdict.REFUTED), *self.problems)
         ]
 
+    def lines(self) -> Iterator[str]:
+        yield f"{self.name}: {self.path} path ({listed(self.found)})"
+        for site in self.sites:
+            calls = ", ".join(f"line {line} {call}" for line, call in zip(site.lines, site.calls, strict=True))
+            copies = f", in each of {site.copies} copies" if site.copies > 1 else ""
+            counts = f"promised {listed(site.promised)}; found {listed(site.found)}{copies}"
+            yield f"  {calls}: {site.recipe} {counts}: {'FAILED' if site.problems else 'ok'}"
+        for result in self.results:
+            reason = f": {result.reason}" if result.reason else ""
+            yield f"  line {result.line} {result.call}: result {result.verdict}{reason}"
+        yield from (f"  not covered: {text}" for text in self.not_covered)
+        yield from (f"  note: {text}" for text in self.notes)
+
     def found_to_be(self, verdict: Verdict) -> list[str]:
         return [f"line {r.line}, {r.call}: {verdict}: {r.reason}" for r in self.results if r.verdict is verdict]
 
 
 @dataclass(slots=True)
 class Report:
+    """What `prove` found. It is true if it is `ok`, and `str()` gives what the command prints.
+
+    Its public face is `ok`, `all_problems`, `verdict`, `results`, `assumptions`, `floor`, `kernels` and `expect`.
+    """
+
     floor: str
     kernels: list[KernelReport]
     problems: list[str] = field(default_factory=list)
@@ -109,7 +129,8 @@ class Report:
     def require_proofs(self) -> None:
         """Adds a problem for each result that is unknown."""
         for kernel in self.kernels:
-            kernel.problems += kernel.found_to_be(Verdict.UNKNOWN)
+            known = set(kernel.problems)
+            kernel.problems += (text for text in kernel.found_to_be(Verdict.UNKNOWN) if text not in known)
 
     @property
     def all_problems(self) -> list[str]:
@@ -121,6 +142,14 @@ class Report:
 
     def __bool__(self) -> bool:
         return self.ok
+
+    def __str__(self) -> str:
+        lines = [line for kernel in self.kernels for line in kernel.lines()]
+        lines += (f"assumed: {text}" for text in self.assumptions)
+        if tally := Counter(result.verdict for result in self.results):
+            lines.append("results: " + ", ".join(f"{tally[each]} {each}" for each in Verdict if tally[each]))
+        lines.append(f"ok: nothing exceeds {self.floor}" if self.ok else f"FAILED: {len(self.all_problems)} problem(s)")
+        return "\n".join(lines)
 
     def expect(self, path: str, *, of_each_kernel: bool = False) -> None:
         """Adds a problem wherever the code does not take the `redux`, the `shuffle` or the `dpp` path.

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from reducegen.ir.plan import Site
 from reducegen.ptx import Comment, Function, Instruction, Label, Name
 
-_MARK = re.compile(r"reducegen site (\d{1,9}) (in|out) (\d{1,9})\s*")
+_MARK = re.compile(r"reducegen site (\d{1,9}) (in|out|send|receive) (\d{1,9})\s*")
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,13 +31,17 @@ class MarkedBody:
     def __init__(self, function: Function) -> None:
         self.function, self.body = function, function.body
         self.labels = {item.name: place for place, item in enumerate(self.body) if isinstance(item, Label)}
-        self.marks: dict[int, Mark] = {}  # by the place of the move that carries each
+        self.all_marks: dict[int, Mark] = {}  # by the place of the move that carries each
+        self.marks: dict[int, Mark] = {}  # those of the sites; the others stand around a cluster's exchange
         self.marked: dict[int, list[int]] = {}  # the places of each site's marks
         self.starts: dict[int, list[int]] = {}
         for place, (move, comment) in enumerate(zip(self.body, self.body[1:], strict=False)):
             is_move = isinstance(move, Instruction) and move.opcode == "mov" and move.line == comment.line
             if is_move and isinstance(comment, Comment) and (match := _MARK.fullmatch(comment.text)):
-                mark = self.marks[place] = Mark(int(match[1]), match[2], int(match[3]))
+                mark = self.all_marks[place] = Mark(int(match[1]), match[2], int(match[3]))
+                if mark.direction not in ("in", "out"):
+                    continue
+                self.marks[place] = mark
                 self.marked.setdefault(mark.site, []).append(place)
                 if (mark.direction, mark.position) == ("in", 0):
                     self.starts.setdefault(mark.site, []).append(place)

@@ -133,3 +133,27 @@ def test_a_closed_standard_output_is_an_error():
         ["sh", "-c", '"$0" -m reducegen targets >&-', sys.executable], capture_output=True, text=True
     )
     assert (result.returncode, result.stderr) == (1, "reducegen: error: standard output is closed\n")
+
+
+@pytest.mark.parametrize("command", ["compile", "explain", "prove", "check", "run", "bench"])
+def test_a_warning_is_printed_once_and_plainly(command, tmp_path):
+    source = tmp_path / "k.rk"
+    source.write_text("kernel k(y: out f32[2]) grid(1) block(1) { for i in range(0, 2) { y[i] = max(7, 1) / 2; } }")
+    for _ in ("compiled", "from the cache"):
+        result = cli(command, source, "--device", "cpu")
+        assert (result.status, result.err.count("warning:"), "warning:" in result.out) == (0, 1, False)
+        assert result.err.startswith(f"{source}:1:")
+        assert "CompileWarning" not in result.err
+
+
+@pytest.mark.parametrize("command", ["run", "check", "bench"])
+@pytest.mark.parametrize(
+    "arguments", ["a=1e999 -D B=1", "a=-1e999 -D B=1", "a=1e39 -D B=1", "a=1 -D B=1e999", "a=1 -D B=1e39"]
+)
+def test_a_number_that_overflows_is_no_infinity(command, arguments, tmp_path):
+    source = tmp_path / "k.rk"
+    source.write_text("kernel k<const B: f32>(a: f32, y: out f32[1]) grid(1) block(1) { y[0] = a + B; }")
+    assert cli(command, source, "a=inf", "-D", "B=1e38", "--device", "cpu").status == 0
+    result = cli(command, source, *arguments.split(), "--device", "cpu")
+    assert result.status == 1
+    assert any(cause in result.err for cause in ("too large", "does not fit")), result.err

@@ -31,8 +31,14 @@ def naming(names):
 @pytest.mark.parametrize("kind", ["source", "ptx"])
 @pytest.mark.parametrize(
     "names, failing",
-    [("redux redux", []), ("tree redux", ["tree"]), ("redux tree", ["tree"]), ("plain redux", ["plain"])]
-    + [("mixed", ["mixed"]), ("", ["tree", "mixed"])],
+    [
+        ("redux redux", []),
+        ("tree redux", ["tree"]),
+        ("redux tree", ["tree"]),
+        ("plain redux", ["plain"]),
+        ("mixed", ["mixed"]),
+        ("", ["tree", "mixed"]),
+    ],
 )
 def test_expect_holds_every_named_kernel_to_the_path(files, kind, names, failing):
     result = cli("prove", files[kind], "--arch", "sm_80", "--expect", "redux", "--json", *naming(names))

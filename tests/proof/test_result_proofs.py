@@ -164,10 +164,8 @@ def test_the_report_says_what_is_assumed_and_not_covered():
     }"""
     report = reducegen.compile(source, arch="sm_80").prove()
     assert {result.verdict for result in report.results} == {"proved"}
-    assert report.kernels[0].not_covered == [
-        "line 4 grid.reduce: the steps between blocks",
-        "line 3 subgroup.shuffle: its lane is not a constant",
-    ]
+    assert report.results[-1].call == "grid.reduce (between blocks)"
+    assert report.kernels[0].not_covered == ["line 3 subgroup.shuffle: its lane is not a constant"]
     for assumption in ("the PTX model", "ptxas", "`plus` is associative"):
         assert any(assumption in text for text in report.assumptions)
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from reducegen.ir.types import Scalar
 from reducegen.proof.logic.concrete import INEXACT, OPERATIONS, ones
-from reducegen.proof.logic.terms import FALSE, TRUE, Term, const, intern, serial
+from reducegen.proof.logic.terms import FALSE, TRUE, Term, cone, const, intern, serial
 
 BITWISE = frozenset({"and", "or", "xor"})
 EXTREMES = frozenset({"umin", "umax", "smin", "smax"})
@@ -354,3 +354,9 @@ def rebuild(terms: Sequence[Term], replaced: dict[Term, Term]) -> None:
         if term not in replaced:
             args = tuple([replaced[arg] for arg in term.args])
             replaced[term] = term if args == term.args else build(term.op, term.width, args, term.param)
+
+
+def substitute(term: Term, replacements: dict[Term, Term]) -> Term:
+    replaced = dict(replacements)
+    rebuild(cone([term], replaced), replaced)
+    return replaced[term]

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 
 from reducegen.ir.types import Scalar
+from reducegen.proof.code import PURE
 from reducegen.proof.logic.build import all_of, any_of, build, concat, extract, ite, not_, resize
 from reducegen.proof.logic.terms import FALSE, TRUE, Term, const, variable
 from reducegen.proof.model import warps
@@ -23,11 +24,6 @@ from reducegen.proof.outcomes import UnmodelledError, where
 from reducegen.proof.sites import Copy, Mark
 from reducegen.ptx import Instruction, Operand, Vector, address_of, written_by
 
-# LLVM may move other work into a site. These change nothing but their results, which are unknown if not modelled.
-_PURE = frozenset(
-    "abs add addc and bfe bfi bfind brev clz cnot copysign cos cvt cvta div ex2 fma ld lg2 lop3 mad madc mapa max min "  # noqa: SIM905
-    "mov mul neg not or popc prmt rcp rem rsqrt selp set setp shf shl shr sin slct sqrt sub subc tanh testp xor".split()
-)
 _END = -1
 
 
@@ -132,7 +128,7 @@ class Machine:
                 raise UnmodelledError(f"not every thread is sure to reach {where(instruction)}")
         elif self.context.pointers.touched_by(instruction) & self.scratch:
             written = self._access(instruction, active)
-        elif instruction.opcode in _PURE:
+        elif instruction.opcode in PURE:  # LLVM may move other work into a site
             written = self.registers.compute(instruction, self._lookup)
         elif instruction.opcode not in ("st", "atom", "red") or not address_of(instruction):
             raise UnmodelledError(f"{where(instruction)} is not modelled")

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 
 from reducegen.ir.types import BOOL, SCALARS, Scalar
@@ -50,10 +51,20 @@ class Registers:
         shared = {v.name: v for v in (*module.variables, *function.variables) if v.space == "shared"}
         self.arrays = {name: (_ARRAY_SPACING * (at + 1), array) for at, (name, array) in enumerate(shared.items())}
         ranks = range(self.threads)
-        self._special: dict[str, Iterable[int]] = {"%laneid": [rank % WARP for rank in ranks]}
+        self._special: dict[str, list[int]] = {"%laneid": [rank % WARP for rank in ranks]}
         for axis, letter in enumerate("xyz"):
             self._special[f"%tid.{letter}"] = [rank // math.prod(block[:axis]) % block[axis] for rank in ranks]
             self._special[f"%ntid.{letter}"] = [block[axis]] * self.threads
+
+        self._of_block: Mapping[str, Term] = {}
+
+    def of(self, ranks: Sequence[int], of_block: Mapping[str, Term] | None = None) -> Registers:
+        """For some of the threads alone. `of_block` has the special registers that say where their block is."""
+        part = copy.copy(self)
+        part.threads, part._of_block = len(ranks), of_block or self._of_block
+        if len(ranks) < self.threads:
+            part._special = {name: [values[rank] for rank in ranks] for name, values in self._special.items()}
+        return part
 
     def width(self, name: str) -> int:
         """Zero for anything that is not a register."""
@@ -75,6 +86,8 @@ class Registers:
                 return column if column is None or declared == width else each(lambda v: extract(v, 0, width), column)
             case Name(name) if name in self._special:
                 return tuple(const(width, value) for value in self._special[name])
+            case Name(name) if name in self._of_block:
+                return self.filled(resize(self._of_block[name], width))
             case Name(name) if name in self.arrays and width >= 32:
                 return self.filled(const(width, self.arrays[name][0]))
             case Negated(name) if type is BOOL:

@@ -7,11 +7,12 @@ the lower half's total with the upper half's.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cache
 
 from reducegen.ir.ops import Collective, Kind, Scope
 from reducegen.ir.types import BOOL, Scalar
+from reducegen.proof.flow import members
 from reducegen.proof.logic import numbers
 from reducegen.proof.logic.build import ASSOCIATIVE, FLOAT_EXTREMES, all_of, any_of, ite, same
 from reducegen.proof.logic.terms import TRUE, Term, cone, const, variable
@@ -21,13 +22,6 @@ from reducegen.proof.results.source import constant, interpret
 Parts = tuple[Term, ...]
 # Each of these picks one of its operands, by an order in which the test suite has z3 find no cycle.
 _SELECTIVE = frozenset({"min", "max", "nanmin", "nanmax", "argmin", "argmax"})
-
-
-def ranks_in(threads: int) -> Iterator[int]:
-    while threads:
-        lowest = threads & -threads
-        yield lowest.bit_length() - 1
-        threads ^= lowest
 
 
 def halves(threads: int) -> tuple[int, int]:
@@ -94,7 +88,7 @@ class Claim:
         return tuple(ite(starts_again, own, both) for own, both in zip(right, self.combine(left, right), strict=True))
 
     def heads(self, threads: int) -> list[Term]:
-        return [self.inputs[-1][rank] for rank in ranks_in(threads)] if self.is_segmented else []
+        return [self.inputs[-1][rank] for rank in members(threads)] if self.is_segmented else []
 
     def item(self, marked: Sequence[Term]) -> Parts:
         """What a thread puts in, from the values that its marks pass on."""

@@ -26,8 +26,8 @@ class Input:
 
 
 @dataclass(frozen=True, slots=True)
-class Doubt:
-    """A result that was not proved."""
+class Goal:
+    """A result that is still to be proved, or refuted."""
 
     thread: int
     position: int
@@ -38,7 +38,7 @@ class Doubt:
 
 @dataclass(frozen=True, slots=True)
 class Difference:
-    doubt: Doubt
+    goal: Goal
     values: Values  # of the variables that are not quiet
     actual: int
     expected: int
@@ -47,19 +47,19 @@ class Difference:
 class Search:
     """`inputs` is by the position of the mark. Where rounding is free, only a clear difference counts."""
 
-    def __init__(self, doubts: Sequence[Doubt], inputs: Sequence[Input], is_loose: bool, suspects: Sequence[int]):
+    def __init__(self, goals: Sequence[Goal], inputs: Sequence[Input], is_loose: bool, suspects: Sequence[int]):
         self.inputs, self.is_loose, self.suspects, self.random = inputs, is_loose, suspects, Random(0)
-        self._focus(doubts)
+        self._focus(goals)
 
-    def _focus(self, doubts: Sequence[Doubt]) -> None:
-        self.doubts = doubts
-        self.terms = cone(term for doubt in doubts for term in (doubt.actual, doubt.expected))
+    def _focus(self, goals: Sequence[Goal]) -> None:
+        self.goals = goals
+        self.terms = cone(term for goal in goals for term in (goal.actual, goal.expected))
         self.variables = sorted((term for term in self.terms if term.op == "var"), key=lambda term: str(term.param))
 
     def run(self) -> Difference | None:
         for trial in range(max(8, min(_MOST_TRIALS, _MOST_EVALUATIONS // len(self.terms)))):
             if found := self._difference(self._draw(trial)):
-                self._focus([found.doubt])
+                self._focus([found.goal])
                 return self._shrink(found)
         return None
 
@@ -92,9 +92,9 @@ class Search:
 
     def _difference(self, values: Values) -> Difference | None:
         bits = evaluate(self.terms, lambda variable: values[variable] if variable in values else self._quiet(variable))
-        for doubt in self.doubts:
-            if self._differ(bits[doubt.actual], bits[doubt.expected], doubt.type):
-                return Difference(doubt, values, bits[doubt.actual], bits[doubt.expected])
+        for goal in self.goals:
+            if self._differ(bits[goal.actual], bits[goal.expected], goal.type):
+                return Difference(goal, values, bits[goal.actual], bits[goal.expected])
         return None
 
     def _differ(self, actual: int, expected: int, type: Scalar) -> bool:
@@ -109,7 +109,7 @@ class Search:
         """Silences as many threads as it can, so that the inputs can be read."""
         wanted = set(self.variables)
         values = {v: bits for v, bits in found.values.items() if v in wanted and bits != self._quiet(v)}
-        found, step = Difference(found.doubt, values, found.actual, found.expected), len(values)
+        found, step = Difference(found.goal, values, found.actual, found.expected), len(values)
         attempts = max(12, _MOST_EVALUATIONS // 2 // len(self.terms))
         while step and attempts > 0:
             speaking = sorted((v for v in found.values if v.param[0] == "input"), key=lambda v: v.param[:0:-1])

@@ -16,10 +16,10 @@ from reducegen.proof.logic.build import BITWISE, apply, build, concat, extract, 
 from reducegen.proof.logic.concrete import FLOATS
 from reducegen.proof.logic.terms import TRUE, Term, cone, const
 from reducegen.proof.model.registers import WARP
+from reducegen.proof.results.aggregates import Aggregates, is_vote
 from reducegen.proof.results.claims import Claim, halves, is_subtree
 from reducegen.proof.results.facts import Fact, Facts
 from reducegen.proof.results.steps import Step
-from reducegen.proof.results.sweeps import Sweeps, is_vote
 
 _MOST_PIECES = 8  # in one step
 
@@ -28,7 +28,7 @@ class Totals:
     def __init__(self, claim: Claim) -> None:
         self.claim, self.facts = claim, Facts(claim)
         self.known, self.reach = self.facts.known, self.facts.reach
-        self.sweeps = Sweeps(self.facts) if claim.is_selective or claim.is_exact_sum else None
+        self.aggregates = Aggregates(self.facts) if claim.is_selective or claim.is_exact_sum else None
         self.opened: dict[Term, Term] = {}
         self.parts_by_width = {
             type.bits: [part for part, other in enumerate(claim.types) if other.bits == type.bits]
@@ -150,8 +150,8 @@ class Totals:
         return first._replace(threads=union)
 
     def _by_lemma(self, term: Term, parts: list[int], threads: int, most_pieces: int) -> Fact | None:
-        for part in parts if self.sweeps and threads.bit_count() > 2 else ():
-            if self.sweeps and self.sweeps.is_total(term, part, threads):
+        for part in parts if self.aggregates and threads.bit_count() > 2 else ():
+            if self.aggregates and self.aggregates.is_total(term, part, threads):
                 return Fact(part, threads)
         # A total of these same threads makes the smallest lemma, but this term may need what went into it.
         for cuts_whole in (True, False):
@@ -167,7 +167,7 @@ class Totals:
             if outline is None:
                 return None
             step = Step(self.facts, outline, threads)
-            if len(step.pieces) <= most_pieces and not self._sweeps_inside(outline.inner, step):
+            if len(step.pieces) <= most_pieces and not self._aggregates_inside(outline.inner, step):
                 for part, lemma in zip(parts, step.lemmas(term, parts), strict=True):
                     if self.facts.holds(lemma):
                         return Fact(part, threads)
@@ -175,8 +175,8 @@ class Totals:
                 break
         return None
 
-    def _sweeps_inside(self, inner: list[Term], step: Step) -> bool:
-        """Spelling out a sweep over many items gives z3 a problem that it cannot finish."""
+    def _aggregates_inside(self, inner: list[Term], step: Step) -> bool:
+        """Spelling out an aggregate over many items gives z3 a problem that it cannot finish."""
         return len(step.pieces) > 4 and any(len(term.args) > 4 and term.width > 1 for term in inner)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 
-from reducegen.ir.ops import Collective, Const, ShuffleCall, ShuffleMode, Vote
+from reducegen.ir.ops import Const, ShuffleCall, ShuffleMode, Vote
 from reducegen.ir.types import BOOL, Scalar
 from reducegen.proof.logic.build import all_of, any_of, concat, same
 from reducegen.proof.logic.solver import decide
@@ -13,10 +13,10 @@ from reducegen.proof.logic.terms import FALSE, Term, cone
 from reducegen.proof.model.registers import WARP, Column
 from reducegen.proof.report import Counterexample, Finding, Verdict
 from reducegen.proof.results.claims import Claim
-from reducegen.proof.results.refute import Difference, Doubt, Input, Search
+from reducegen.proof.results.refute import Difference, Goal, Input, Search
 from reducegen.proof.results.totals import Totals
 
-_DOUBTS_TRIED = 4
+_GOALS_TRIED = 4
 _INPUTS_SHOWN = 8
 
 
@@ -24,18 +24,31 @@ def judge_collective(
     claim: Claim, totals: Totals, results: Mapping[int, Column], ranks: Sequence[int], inputs: Sequence[Input]
 ) -> Finding:
     """`results` is by the part. `inputs` describes all the site's marks, those of other fused calls too."""
-    is_total, doubts = cache(totals.is_total), []
+    is_total, goals = cache(totals.is_total), []
     for rank in ranks:
         threads = claim.owed(rank)
         for part, column in results.items() if threads is not None else ():
             if threads is not None and not is_total(column[rank], part, threads):
-                doubts.append(Doubt(rank, part, claim.types[part], column[rank], claim.total(threads)[part]))
-        if len(doubts) >= _DOUBTS_TRIED:
+                goals.append(Goal(rank, part, claim.types[part], column[rank], claim.total(threads)[part]))
+        if len(goals) >= _GOALS_TRIED:
             break
-    is_loose = claim.fast_math and not (claim.is_selective or claim.counts_flags)
-    is_loose = is_loose and any(type.is_float for type in claim.types)
     positions = [column[0].param[1] for column in claim.inputs]
-    return _settle(doubts, inputs, positions, claim.origin, is_loose, totals.facts.suspects)
+    return _settle(goals, inputs, positions, claim.origin, _is_loose(claim), totals.facts.suspects)
+
+
+def judge_total(totals: Totals, result: Term, part: int, threads: int) -> Finding:
+    """One term, which is to be a part of the total of some of the claim's inputs."""
+    claim = totals.claim
+    expected = claim.total(threads)[part] if threads else claim.identity[part]
+    is_right = result is expected or (threads and totals.is_total(result, part, threads))
+    goals = [] if is_right else [Goal(0, part, claim.types[part], result, expected)]
+    return _settle(goals, inputs_of(claim), range(len(claim.inputs)), int, _is_loose(claim), totals.facts.suspects)
+
+
+def _is_loose(claim: Claim) -> bool:
+    """Whether rounding is free."""
+    is_rounded = any(type.is_float for type in claim.types) and not (claim.is_selective or claim.counts_flags)
+    return claim.fast_math and is_rounded
 
 
 def inputs_of(claim: Claim) -> list[Input]:
@@ -50,25 +63,20 @@ def inputs_of(claim: Claim) -> list[Input]:
     return inputs
 
 
-def has_claim(call: Collective | ShuffleCall | Vote) -> bool:
-    """The lane of a raw shuffle has no mark, so only a constant one is known."""
-    return not isinstance(call, ShuffleCall) or isinstance(call.operands[-1], Const)
-
-
 def judge_raw(
     call: ShuffleCall | Vote, columns: Sequence[Column], results: Mapping[int, Column], ranks: Sequence[int]
 ) -> Finding:
-    doubts = []
+    goals = []
     for rank in ranks:
         for position, column in results.items():
             first, type = rank - rank % WARP, call.results[position].type
             expected = _raw_result(call, columns[position][first : first + WARP], rank % WARP)
             if not decide(same(column[rank], expected, type)).holds:
-                doubts.append(Doubt(rank, position, type, column[rank], expected))
-        if len(doubts) >= _DOUBTS_TRIED:
+                goals.append(Goal(rank, position, type, column[rank], expected))
+        if len(goals) >= _GOALS_TRIED:
             break
     inputs = [Input(operand.type, 0) for operand in call.operands[: len(columns)]]
-    return _settle(doubts, inputs, range(len(inputs)), lambda rank: rank - rank % WARP, False, ())
+    return _settle(goals, inputs, range(len(inputs)), lambda rank: rank - rank % WARP, False, ())
 
 
 def _raw_result(call: ShuffleCall | Vote, lanes: Column, lane: int) -> Term:
@@ -88,25 +96,25 @@ def _raw_result(call: ShuffleCall | Vote, lanes: Column, lane: int) -> Term:
 
 
 def _settle(
-    doubts: Sequence[Doubt],
+    goals: Sequence[Goal],
     inputs: Sequence[Input],
     own: Sequence[int],
     origin: Callable[[int], int],
     is_loose: bool,
     suspects: Sequence[int],
 ) -> Finding:
-    if not doubts:
+    if not goals:
         return Finding(Verdict.PROVED)
-    lost = [[t for t in cone([doubt.actual]) if t.op == "var" and t.param[0] == "unknown"] for doubt in doubts]
-    exact = [doubt for doubt, unknowns in zip(doubts, lost, strict=True) if not unknowns]
-    is_loose = is_loose or any(term.op == "approximate" for term in cone(doubt.expected for doubt in exact))
+    lost = [[t for t in cone([goal.actual]) if t.op == "var" and t.param[0] == "unknown"] for goal in goals]
+    exact = [goal for goal, unknowns in zip(goals, lost, strict=True) if not unknowns]
+    is_loose = is_loose or any(term.op == "approximate" for term in cone(goal.expected for goal in exact))
     if exact and (found := Search(exact, inputs, is_loose, suspects).run()):
-        return _refutation(found, inputs, own, origin(found.doubt.thread))
+        return _refutation(found, inputs, own, origin(found.goal.thread))
     if lost[0]:
         why = f"depends on {lost[0][0].param[1]}, which is not modelled"
     else:
         why = "could not be shown right, and no inputs were found on which it is wrong"
-    return Finding(Verdict.UNKNOWN, f"the result of thread {doubts[0].thread} {why}")
+    return Finding(Verdict.UNKNOWN, f"the result of thread {goals[0].thread} {why}")
 
 
 def _refutation(found: Difference, inputs: Sequence[Input], own: Sequence[int], origin: int) -> Finding:
@@ -116,18 +124,18 @@ def _refutation(found: Difference, inputs: Sequence[Input], own: Sequence[int], 
     def values_of(rank: int | None) -> list[str]:
         return [shown(given.get((at, rank), inputs[at].quiet), inputs[at].type) for at in positions]
 
-    doubt, speaking = found.doubt, {origin + rank: values_of(rank) for rank in sorted({rank for _, rank in given})}
+    goal, speaking = found.goal, {origin + rank: values_of(rank) for rank in sorted({rank for _, rank in given})}
     example = Counterexample(
-        doubt.thread, speaking, values_of(None), shown(found.expected, doubt.type), shown(found.actual, doubt.type)
+        goal.thread, speaking, values_of(None), shown(found.expected, goal.type), shown(found.actual, goal.type)
     )
     listed = [f"thread {rank} has {_tupled(values)}" for rank, values in speaking.items()]
     if len(listed) > _INPUTS_SHOWN:
         listed[_INPUTS_SHOWN:] = [f"{len(listed) - _INPUTS_SHOWN} more have what --json lists"]
     others = f"{', '.join(listed)} and the others have" if listed else "all threads have"
-    reads_undefined = any(term.op == "var" and term.param[0] == "undefined" for term in cone([doubt.actual]))
+    reads_undefined = any(term.op == "var" and term.param[0] == "undefined" for term in cone([goal.actual]))
     gets = "reads an absent lane or unwritten scratch, and can get" if reads_undefined else "gets"
-    part = f" in part {doubt.position}" if len(own) > 1 else ""
-    reason = f"thread {doubt.thread} {gets} {example.actual}{part}, not {example.expected}, when {others} "
+    part = f" in part {goal.position}" if len(own) > 1 else ""
+    reason = f"thread {goal.thread} {gets} {example.actual}{part}, not {example.expected}, when {others} "
     return Finding(Verdict.REFUTED, reason + _tupled(example.others), example)
 
 

@@ -1,0 +1,64 @@
+"""The steps between the blocks of a grid or a cluster: right forms are proved, and wrong ones refuted."""
+
+import pytest
+
+from edits import RIGHT_EDITS, WRONG_EDITS, Kernel
+from proof_cases import COMBINERS
+
+CLUSTERS = "grid(n * 3) block(33) cluster(3)"
+
+
+def kernel(body, launch, type="f32"):
+    head = f"kernel k(x: {type}[m, n], y: out {type}[n], z: out i64[n], s: i32) {launch}"
+    return Kernel(f"{COMBINERS} {head} {{ let i = global_id.x; let v = x[0, i]; {body} }}")
+
+
+def between_blocks(report):
+    return [result for result in report.results if result.call.endswith("(between blocks)")]
+
+
+@pytest.mark.parametrize(
+    "body, launch, type, count",
+    [
+        ("y[0] = grid.reduce_add(v);", "grid(n, m, 3) block(5, 4, 2)", "u64", 1),
+        ("let (a, b) = grid.reduce((v, v + 1), compose, (1, 0)); y[0] = a + b;", "grid(n) block(1)", "u32", 1),
+        ("if s > 3 { y[0] = grid.reduce_min(v); } else { y[0] = grid.reduce_max(v); }", "grid(2) block(8)", "i8", 2),
+        ("let (_, at) = cluster.reduce_all_argmax(v, i); z[i] = at;", CLUSTERS, "i32", 1),
+        ("let (a, b) = cluster.reduce_all_add((v, v * v)); y[i] = cluster.reduce_all_max(a + b);", CLUSTERS, "f64", 3),
+        ("var t = v; while cluster.reduce_all_max(t) > 1 { t /= 2; } y[i] = t;", CLUSTERS, "f32", 1),
+        ("y[0] = grid.reduce_add(v - cluster.reduce_all_max(v));", "grid(n * 2) block(8) cluster(2)", "f32", 2),
+    ],
+)
+def test_the_compilers_own_code_is_proved(body, launch, type, count):
+    report = kernel(body, launch, type).prove()
+    assert (report.all_problems, report.kernels[0].not_covered) == ([], [])
+    assert [result.verdict for result in between_blocks(report)] == ["proved"] * count
+    assert any("on which they were followed" in text for text in report.assumptions)
+
+
+@pytest.mark.parametrize("name", WRONG_EDITS)
+def test_a_wrong_edit_is_refuted(name):
+    edited, reason, *edit = WRONG_EDITS[name]
+    (result,) = between_blocks(edited.prove(*edit))
+    assert (result.verdict, reason in result.reason) == ("refuted", True), result.reason
+
+
+@pytest.mark.parametrize("name", RIGHT_EDITS)
+def test_an_equivalent_form_is_proved(name):
+    edited, *edit = RIGHT_EDITS[name]
+    report = edited.prove(*edit)
+    assert (report.all_problems, len(between_blocks(report))) == ([], 1)
+
+
+def test_an_order_that_does_not_commute_is_kept_between_blocks():
+    composed = kernel("let (a, b) = cluster.reduce_all((v, v), compose, (1, 0)); y[i] = b;", CLUSTERS, "u32")
+    backwards = r"mov\.u32 (%r\d+), %cluster_ctarank;", r"mov.u32 \1, %cluster_ctarank; sub.s32 \1, 2, \1;"
+    assert "combined in their order" in between_blocks(composed.prove(*backwards))[0].reason
+    assert kernel("y[i] = cluster.reduce_all_add(v);", CLUSTERS, "u32").prove(*backwards).ok
+
+
+def test_a_step_that_no_launch_reaches_is_not_taken_on_trust():
+    rare = r"\1 { .reg .pred p; .reg .b32 n; mov.u32 n, %nctaid.x; setp.eq.u32 p, n, 777; @p st.global.b32 \2, 5; }"
+    edited, *_ = RIGHT_EDITS["one-way fences"]
+    (result,) = between_blocks(edited.prove(r"(st\.global\.b32 (\[%rd\d+\]), 0;)", rare))
+    assert (result.verdict, "no launch that was tried reaches" in result.reason) == ("unknown", True)
