@@ -1,8 +1,9 @@
-"""What the host pays: a cached call and a new kernel, beside Triton; and the `compile` command, beside nvcc.
+"""What the host pays for a call and for a new kernel, beside Triton, CuPy and JAX; and for a compile, beside nvcc.
 
-python benchmarks/overheads.py
+python benchmarks/overheads.py [commands] [compiles] [torch] [cupy] [jax] [start]
 """
 
+import itertools
 import os
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from statistics import median
 FOLDER = tempfile.TemporaryDirectory()
 # Before anything reads them: every compiler starts with an empty cache.
 os.environ.update(TRITON_CACHE_DIR=FOLDER.name, REDUCEGEN_CACHE_DIR=FOLDER.name, CUDA_CACHE_DISABLE="1")
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 WARP_SUM = """extern "C" __global__ void warp_sum(const unsigned* x, unsigned* sums, long long n) {
@@ -21,6 +23,23 @@ WARP_SUM = """extern "C" __global__ void warp_sum(const unsigned* x, unsigned* s
   unsigned sum = __reduce_add_sync(~0u, i < n ? x[i] : 0);
   if (i < n && i % 32 == 0) sums[i / 32] = sum;
 }"""
+SCALE = """kernel scale(x: f32[n], y: out f32[n], by: f32) grid(ceil_div(n, 128)) block(128) {
+    if global_id.x < n { y[global_id.x] = x[global_id.x] * by; }
+}"""
+RAW_SCALE = """extern "C" __global__ void scale(const float* x, float* y, float by, long long n) {
+  long long i = blockIdx.x * 128ll + threadIdx.x;
+  if (i < n) y[i] = x[i] * by;
+}"""
+FIRST_CALL = f"""
+import pathlib, sys, time, torch
+x = torch.randn(64, 1024, device="cuda")
+start = time.perf_counter()
+import reducegen
+reducegen.compile(pathlib.Path({str(EXAMPLES / "softmax.rk")!r})).softmax(x)
+loaded = [name for name in ("reducegen.frontend", "llvmlite.binding") if name in sys.modules]
+print(f"{{(time.perf_counter() - start) * 1e3:.0f}} ms with the import; loaded", " and ".join(loaded) or "no compiler")
+"""
+ROUNDS, CALLS = 7, 1000
 
 
 def process(command):
@@ -48,31 +67,55 @@ def commands():
     print(f"compile command: {seconds * 1e3:.0f} ms in {megabytes:.0f} MB; nvcc -ptx {peer * 1e3:.0f} ms")
 
 
-def calls():
+def seconds(work, wait, repeats=1):
+    start = time.perf_counter()
+    for _ in range(repeats):
+        result = work()
+    wait(result)
+    return (time.perf_counter() - start) / repeats
+
+
+def compare(title, wait, arms):
+    """The arms take turns. Each is given as a multiple of the first."""
+    rounds = [[seconds(arm, wait, CALLS) for arm in arms.values()] for _ in range(1 + ROUNDS)]
+    times = list(map(median, zip(*rounds[1:], strict=True)))
+    print(title)
+    for name, taken in zip(arms, times, strict=True):
+        print(f"  {name:36} {taken * 1e6:7.1f} us {taken / times[0]:6.2f}x", flush=True)
+
+
+def compiles():
+    import torch
+
+    import reducegen
+    from triton_peers import plain_softmax
+
+    def wait(_):
+        torch.cuda.synchronize()
+
+    def both(cols):
+        x, y = (torch.randn(64, cols, device="cuda") for _ in range(2))
+        arms = lambda: module.softmax(x, y), lambda: plain_softmax[(64,)](x, y, cols, cols)
+        return [seconds(arm, wait) for arm in arms]
+
+    print(torch.cuda.get_device_name())
+    module = reducegen.compile(EXAMPLES / "softmax.rk")
+    first, *rest = map(both, (64, 32, 128, 256, 512, 1024, 2048, 4096))  # the first warms both compilers up
+    for name, (new, peer) in {"first": first, "new": map(median, zip(*rest, strict=True))}.items():
+        print(f"{name} softmax: {new * 1e3:.0f} ms; Triton {peer * 1e3:.0f} ms; {new / peer:.2f}x")
+
+
+def torch_calls():
     import torch
 
     import reducegen
     from reducegen import ops
     from triton_peers import plain_softmax
 
-    def seconds(work, *arguments, repeats=1):
-        start = time.perf_counter()
-        for _ in range(repeats):
-            work(*arguments)
+    def wait(_):
         torch.cuda.synchronize()
-        return (time.perf_counter() - start) / repeats
 
-    def triton(x, y):
-        plain_softmax[(len(x),)](x, y, x.shape[1], x.shape[1])
-
-    print(torch.cuda.get_device_name())
-    module = reducegen.compile(EXAMPLES / "softmax.rk")
-    compiles = []
-    for cols in (64, 32, 128, 256, 512, 1024, 2048, 4096):  # each is a new kernel; the first warms both compilers up
-        x, y = (torch.randn(64, cols, device="cuda") for _ in range(2))
-        compiles.append((seconds(module.softmax, x, y), seconds(triton, x, y)))
-    for name, (new, peer) in {"first": compiles[0], "new": map(median, zip(*compiles[1:], strict=True))}.items():
-        print(f"{name} softmax: {new * 1e3:.0f} ms; Triton {peer * 1e3:.0f} ms; {new / peer:.2f}x")
+    module, scale = reducegen.compile(EXAMPLES / "softmax.rk"), reducegen.compile(SCALE).scale
     x, y = (torch.randn(64, 1024, device="cuda") for _ in range(2))
     arms = {
         "Triton": lambda: plain_softmax[(64,)](x, y, 1024, 1024),
@@ -81,12 +124,75 @@ def calls():
         "ops.softmax": lambda: ops.softmax(x),
         "torch.softmax": lambda: torch.softmax(x, 1),
     }
-    rounds = [[seconds(arm, repeats=2000) for arm in arms.values()] for _ in range(7)]
-    times = dict(zip(arms, map(median, zip(*rounds, strict=True)), strict=True))
-    for name, time_taken in times.items():
-        print(f"cached call, {name}: {time_taken * 1e6:.1f} us; {time_taken / times['Triton']:.2f}x Triton")
+    compare("a repeated call on torch tensors", wait, arms)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        compare("the same on a side stream", wait, {name: arms[name] for name in ("Triton", "reducegen")})
 
+    count = (1 + ROUNDS) * CALLS
+    flat, narrow = torch.randn(1024 + count, device="cuda"), torch.randn(1024 + count, 32, device="cuda")
+    vector, matrix, scalars = flat[:1024], narrow[:1024], itertools.count(0.5)
+    vectors, matrices = (iter([whole[: 1024 + more] for more in range(count)]) for whole in (flat, narrow))
+    arms = {
+        "repeated": lambda: scale(vector, 2.0),
+        "a new size": lambda: scale(next(vectors), 2.0),
+        "a new scalar": lambda: scale(vector, next(scalars)),
+    }
+    compare("a kernel, never called so before", wait, arms)
+    arms = {
+        "repeated": lambda: ops.rms_norm(matrix, eps=1e-5),
+        "a new row count": lambda: ops.rms_norm(next(matrices), eps=1e-5),
+        "a new scalar": lambda: ops.rms_norm(matrix, eps=next(scalars)),
+    }
+    compare("ops.rms_norm, never called so before", wait, arms)
+
+
+def cupy_calls():
+    import cupy
+    import numpy as np
+
+    import reducegen
+    from reducegen import ops
+
+    scale, raw = reducegen.compile(SCALE).scale, cupy.RawKernel(RAW_SCALE, "scale")
+    x, y, by, n = cupy.ones(1024, "f4"), cupy.empty(1024, "f4"), np.float32(2), np.int64(1024)
+    arms = {
+        "RawKernel": lambda: raw((8,), (128,), (x, y, by, n)),
+        "reducegen": lambda: scale(x, y, 2.0),
+        "reducegen, allocating": lambda: scale(x, 2.0),
+        "ops.softmax": lambda: ops.softmax(x),
+    }
+    compare("a repeated call on CuPy arrays", lambda _: cupy.cuda.Device().synchronize(), arms)
+
+
+def jax_calls():
+    import jax
+
+    import reducegen
+    from reducegen import ops
+
+    x, jitted = jax.numpy.ones((64, 1024)), jax.jit(jax.nn.softmax)
+    softmax = reducegen.compile(EXAMPLES / "softmax.rk").softmax
+    arms = {"jax.jit": lambda: jitted(x), "reducegen": lambda: softmax(x), "ops.softmax": lambda: ops.softmax(x)}
+    compare("a repeated eager call on JAX arrays", jax.block_until_ready, arms)
+
+
+def start():
+    with tempfile.TemporaryDirectory() as folder:
+        for cache in ("cold", "warm"):
+            environment = os.environ | {"REDUCEGEN_CACHE_DIR": folder}
+            said = subprocess.check_output([sys.executable, "-c", FIRST_CALL], env=environment, text=True)
+            print(f"the first call in a process, {cache} cache: {said}", end="")
+
+
+PARTS = {
+    "commands": commands,
+    "compiles": compiles,
+    "torch": torch_calls,
+    "cupy": cupy_calls,
+    "jax": jax_calls,
+    "start": start,
+}
 
 if __name__ == "__main__":
-    commands()
-    calls()
+    for part in sys.argv[1:] or PARTS:
+        PARTS[part]()
