@@ -7,6 +7,7 @@ from reducegen.runtime.cuda import driver
 from support import Runner
 
 GPU = pytest.mark.gpu
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the workers share a GPU
 
 
 def pytest_configure(config):
@@ -51,3 +52,18 @@ def on(request):
 )
 def on_each_floor(request):
     return Runner(*request.param.split(":"))
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture
+def jax():
+    return pytest.importorskip("jax")
+
+
+@pytest.fixture
+def cupy():
+    return pytest.importorskip("cupy")

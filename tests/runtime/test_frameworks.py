@@ -1,8 +1,11 @@
 """Calls on the arrays of torch, CuPy and JAX."""
 
 import gc
-import os
+import itertools
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,10 +13,10 @@ import pytest
 import reducegen
 from oracle import DTYPES
 from reducegen import LaunchError, ops
+from reducegen.runtime.cuda import driver
 from support import EXAMPLES
 
 pytestmark = pytest.mark.gpu
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 SCALE = """kernel scale<T>(x: T[rows, cols], y: out T[rows, cols], by: T) grid(rows) block(32) {
     for start in range(thread_id.x * 8, cols, 256) {
@@ -22,21 +25,7 @@ SCALE = """kernel scale<T>(x: T[rows, cols], y: out T[rows, cols], by: T) grid(r
         y.store(block_id.x, start, run);
     }
 }"""
-
-
-@pytest.fixture
-def torch():
-    return pytest.importorskip("torch")
-
-
-@pytest.fixture
-def cupy():
-    return pytest.importorskip("cupy")
-
-
-@pytest.fixture
-def jax():
-    return pytest.importorskip("jax")
+TOTAL = "kernel k(x: i32[n], y: out i32[1]) grid(n / 32) block(32) { y[0] = grid.reduce_add(x[global_id.x]); }"
 
 
 @pytest.fixture(scope="module")
@@ -55,10 +44,10 @@ def test_transposed_sliced_unaligned_and_empty_tensors(torch, scale, dtype):
         assert torch.equal(canvas.T, torch.nn.functional.pad(x * 2, (1, 1, 1, 1)))
 
 
-def test_a_prepared_call_sees_new_addresses_and_scalars(torch, scale):
+def test_a_repeated_call_sees_new_addresses_and_scalars(torch, scale):
     for by in (2, 3, 2.5, 0.0, -0.0):
-        x = torch.rand(3, 16, device="cuda", requires_grad=True)
-        assert torch.equal(scale(x, by).view(torch.int32), (x.detach() * by).view(torch.int32))
+        x = torch.rand(3, 16, device="cuda")
+        assert torch.equal(scale(x, by).view(torch.int32), (x * by).view(torch.int32))
 
 
 def test_overlap_is_refused_but_interleaving_is_not(torch, scale):
@@ -78,7 +67,7 @@ def test_wrong_device_and_dtype_name_the_argument(torch, scale):
         scale(x, np.ones((2, 8), "f4"), 2)
     with pytest.raises(LaunchError, match="`y` holds f16"):
         scale(x, x.half(), 2)
-    with pytest.raises(LaunchError, match="`x` is a"):
+    with pytest.raises(LaunchError, match="`x` has dtype complex64"):
         scale(x.to(torch.complex64), 2)
 
 
@@ -200,3 +189,92 @@ def test_the_documented_abi_from_cupy_alone(cupy, tmp_path):
     for by in (-3, 7):
         kernel((300,), (64,), (x, np.int16(by), y, workspace, np.int64(300), np.int64(50)))
         assert y.item() == 15_000 * by
+
+
+def test_a_module_that_is_collected_during_a_capture_does_not_ruin_it(torch):
+    x, graph = torch.ones(4, 64, device="cuda"), torch.cuda.CUDAGraph()
+    used = reducegen.compile(SCALE)
+    used.scale(x, 2)
+    with torch.cuda.graph(graph):
+        y = x + 1
+        del used
+        gc.collect()
+        total = ops.sum(y)
+    x.fill_(2)
+    graph.replay()
+    assert total.item() == 3 * 256
+
+
+def test_a_graph_with_a_grid_reduction_can_be_instantiated_twice(cupy):
+    total = reducegen.compile(TOTAL).k
+    x, y, stream = cupy.ones(1 << 16, "i4"), cupy.zeros(1, "i4"), cupy.cuda.Stream(non_blocking=True)
+    cupy.cuda.Device().synchronize()
+    with stream:
+        driver.call("cuStreamBeginCapture", stream.ptr, driver.bindings().CUstreamCaptureMode(0))
+        total(x, y)
+        graph = driver.call("cuStreamEndCapture", stream.ptr)
+        for value, instance in enumerate([driver.call("cuGraphInstantiate", graph, 0) for _ in range(2)], 2):
+            x.fill(value)
+            driver.call("cuGraphLaunch", instance, stream.ptr)
+            assert y.item() == value << 16
+
+
+def test_negative_strides(cupy, scale):
+    x = cupy.arange(24 * 40, dtype="f4").reshape(24, 40)
+    for view in (np.s_[::-1], np.s_[:, ::-1], np.s_[::-2, ::-3]):
+        y = cupy.zeros_like(x)
+        scale(x[view], y[view], 2)
+        cupy.testing.assert_array_equal(y[view], 2 * x[view])
+        cupy.testing.assert_array_equal(ops.sum(x[view], 1), x[view].sum(1))
+        with pytest.raises(LaunchError, match="`y` is written, and overlaps `x`"):
+            scale(x[::-1, ::-1][view], x[view], 2)
+
+
+def test_numba_arrays(scale):
+    cuda, host = pytest.importorskip("numba.cuda"), np.arange(96, dtype="f4").reshape(4, 24)
+    for stream in (0, cuda.stream()):
+        x, y = cuda.to_device(host, stream=stream), cuda.device_array_like(host, stream=stream)
+        scale(x, y, 3)
+        results = [y, scale(x, 2), scale(x[1:, ::2], 2), ops.sum(x, 1)]
+        for result, expected in zip(results, [host * 3, host * 2, host[1:, ::2] * 2, host.sum(1)], strict=True):
+            np.testing.assert_array_equal(result.copy_to_host(stream=stream), expected)
+
+
+def test_any_object_with_the_cuda_array_interface(cupy, scale):
+    x = cupy.arange(96, dtype="f4").reshape(4, 24)
+    foreign = SimpleNamespace(__cuda_array_interface__=x.__cuda_array_interface__)
+    cupy.testing.assert_array_equal(cupy.asarray(scale(foreign, 2)), x * 2)
+
+
+def test_each_library_keeps_its_own_order_in_a_mixed_call(torch, cupy, scale):
+    x, y = cupy.ones((4, 64), "f4"), torch.zeros(4, 64, device="cuda")
+    scale(x, y, 1)
+    torch.cuda.synchronize()
+    with cupy.cuda.Stream(non_blocking=True), torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(200_000_000)
+        y.fill_(7)
+        scale(x, y, 2)
+        assert y.sum().item() == 512
+
+
+def test_jax_results_of_every_kind(jax, scale):
+    for dtype, shape in itertools.product(["int8", "float16", "uint32"], [(1, 1), (3, 700), (0, 4)]):
+        host = (np.arange(shape[0] * shape[1]) % 50).reshape(shape).astype(dtype)
+        result = scale(jax.numpy.asarray(host), 2)
+        assert (result.dtype, result.shape) == (host.dtype, shape)
+        np.testing.assert_array_equal(np.asarray(result + 1), host * 2 + 1)
+    x = jax.numpy.ones((4, 8))
+    assert jax.jit(lambda y: y + scale(x, 2))(x).sum() == 96
+    assert ops.sum(x) == 32
+
+
+def test_the_cpu_device_leaves_cuda_usable_in_a_forked_worker():
+    script = """if True:
+        import os, numpy, reducegen
+        from reducegen import ops
+        assert ops.sum(numpy.arange(5), device="cpu") == 10
+        reducegen.compile("kernel k(y: out i32[1]) grid(1) block(1) { y[0] = 1; }").ptx
+        if not os.fork():
+            os._exit(int(ops.sum(numpy.arange(5), device="cuda")))
+        print(os.waitstatus_to_exitcode(os.wait()[1]))"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "10\n"

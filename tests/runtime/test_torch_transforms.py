@@ -1,0 +1,220 @@
+"""Under any of torch's transforms, a call gives the right value or an error that names the transform."""
+
+import subprocess
+import sys
+import warnings
+
+import pytest
+
+import reducegen
+from reducegen import LaunchError, ops
+
+SOURCE = """
+kernel row_sum(x: f32[rows, 8], y: out f32[rows]) grid(rows) block(1) {
+    var sum: f32 = 0;
+    for c in range(8) { sum += x[block_id.x, c]; }
+    y[block_id.x] = sum;
+}
+kernel bump(a: inout f32[n]) grid(n) block(1) { a[block_id.x] += 1; }
+"""
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+
+
+@pytest.fixture(scope="module")
+def module():
+    return reducegen.compile(SOURCE)
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def place(request):
+    return request.param
+
+
+@pytest.fixture
+def x(torch, place):
+    return torch.arange(32.0, device=place).reshape(4, 8)
+
+
+@pytest.fixture(params=["kernel", "ops"])
+def row_sum(request, module, x):
+    """Called once already, so that no check is only on the way of a first call."""
+    function = (lambda x: module.row_sum(x)) if request.param == "kernel" else (lambda x: ops.sum(x, 1))
+    function(x)
+    return function
+
+
+def test_torch_compile_as_the_first_call_of_a_process(torch, place):
+    script = f"""if True:
+        import torch, reducegen
+        from reducegen import ops
+        x, F = torch.randn(8, 256, device={place!r}), torch.nn.functional
+        pairs = [
+            (lambda x: ops.rms_norm(x * 2, eps=1e-5) + 1, F.rms_norm(x * 2, [256], eps=1e-5) + 1),
+            (lambda x: ops.softmax(x), x.softmax(-1)),
+            (lambda x: ops.layer_norm(x), F.layer_norm(x, [256])),
+            (lambda x: reducegen.compile({SOURCE!r}).row_sum(x[:, :8]), x[:, :8].sum(1)),
+        ]
+        for function, expected in pairs:
+            for call in (torch.compile(function, backend="aot_eager"), function):
+                torch.testing.assert_close(call(x), expected)"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_compiled_function_sees_new_data_and_sizes(torch, row_sum, x):
+    torch.compiler.reset()
+    compiled = torch.compile(lambda x: row_sum(x * 2) + 1, backend="aot_eager")
+    for each in (x, x + 1, x[:3], x[:2]):
+        assert torch.equal(compiled(each), each.sum(1) * 2 + 1)
+    assert torch.equal(torch.compile(row_sum, backend="eager")(x), x.sum(1))
+
+
+def as_module(torch, function):
+    return type("Model", (torch.nn.Module,), {"forward": lambda _, x: function(x)})()
+
+
+def make_fx(function, **options):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    return make_fx(function, **options)
+
+
+def with_tangent(torch, function, x):
+    with torch.autograd.forward_ad.dual_level():
+        function(torch.autograd.forward_ad.make_dual(x, x))
+
+
+def under_fake_mode(torch, function, x):
+    with torch._subclasses.FakeTensorMode(allow_non_fake_inputs=True):
+        function(x)
+
+
+TRANSFORMS = {
+    "make_fx": ("make_fx", lambda t, f, x: make_fx(f)(x)),
+    "make_fx of a closure": ("make_fx", lambda t, f, x: make_fx(lambda y: f(x) + y)(x[:, 0])),
+    "symbolic make_fx": ("make_fx", lambda t, f, x: make_fx(f, tracing_mode="symbolic")(x)),
+    "make_fx before dispatch": ("make_fx", lambda t, f, x: make_fx(f, pre_dispatch=True)(x)),
+    "jit.trace": ("torch.jit.trace", lambda t, f, x: t.jit.trace(f, x)),
+    "symbolic_trace": ("symbolic_trace", lambda t, f, x: t.fx.symbolic_trace(f)),
+    "vmap": ("torch.vmap", lambda t, f, x: t.vmap(f)(x[None])),
+    "grad": ("torch.func.grad", lambda t, f, x: t.func.grad(lambda x: f(x).sum())(x)),
+    "jacrev": ("jacrev", lambda t, f, x: t.func.jacrev(f)(x)),
+    "jvp": ("torch.func.jvp", lambda t, f, x: t.func.jvp(f, (x,), (x,))),
+    "forward_ad": ("forward-mode AD", with_tangent),
+    "functionalize": ("functionalize", lambda t, f, x: t.func.functionalize(f)(x)),
+    "export": ("torch.export", lambda t, f, x: t.export.export(as_module(t, f), (x,), strict=False)),
+    "fake mode": ("FakeTensorMode", under_fake_mode),
+}
+
+
+@pytest.mark.parametrize("transform", TRANSFORMS)
+def test_a_transform_that_would_not_see_the_kernel_is_named(torch, row_sum, x, transform):
+    name, apply = TRANSFORMS[transform]
+    with pytest.raises(LaunchError, match=name):
+        apply(torch, row_sum, x)
+    assert torch.equal(row_sum(x), x.sum(1))
+
+
+def test_a_whole_graph_is_refused_with_the_reason(torch, row_sum, x):
+    torch.compiler.reset()
+    with pytest.raises(Exception, match="cannot trace reducegen"):
+        torch.compile(row_sum, backend="eager", fullgraph=True)(x)
+    with pytest.raises(Exception, match="cannot trace reducegen"):
+        torch.export.export(as_module(torch, row_sum), (x,), strict=True)
+
+
+def test_a_custom_op_takes_a_kernel_through_the_tracers(torch, row_sum, x):
+    wrapped = torch.library.custom_op("demo::wrapped", row_sum, mutates_args=(), schema="(Tensor x) -> Tensor")
+    wrapped.register_fake(lambda x: x.new_empty(x.shape[0]))
+    torch.compiler.reset()
+    compiled = torch.compile(lambda x: wrapped(x), backend="aot_eager", fullgraph=True)
+    for traced in (make_fx(lambda x: wrapped(x))(x), torch.jit.trace(lambda x: wrapped(x), x), compiled):
+        assert torch.equal(traced(x + 1), x.sum(1) + 8)
+    assert torch.equal(torch.vmap(wrapped)(x[None]), x.sum(1)[None])
+
+
+def test_a_dropped_gradient_is_warned_of_at_the_callers_line(torch, row_sum, x):
+    for tracked in (x.clone().requires_grad_(), torch.nn.Parameter(x), torch.nn.Parameter(x) * 1):
+        with pytest.warns(UserWarning, match="no gradient flows") as caught:
+            assert torch.equal(row_sum(tracked), x.sum(1))
+        assert {warning.filename for warning in caught} == {__file__}
+        with warnings.catch_warnings(action="error"):
+            row_sum(tracked.detach())
+            for mode in (torch.no_grad, torch.inference_mode):
+                with mode():
+                    row_sum(tracked)
+
+
+def test_a_weight_that_needs_a_gradient_is_warned_of_too(torch, x):
+    with pytest.warns(UserWarning, match="`weight` requires a gradient"):
+        ops.rms_norm(x, torch.nn.Parameter(x[0]))
+
+
+def test_an_autograd_function_may_wrap_a_kernel(torch, row_sum, x):
+    class RowSum(torch.autograd.Function):
+        forward = staticmethod(lambda _, x: row_sum(x))
+        backward = staticmethod(lambda _, grad: grad[:, None].expand(4, 8))
+
+    with warnings.catch_warnings(action="error"):
+        RowSum.apply(x.requires_grad_()).sum().backward()
+    assert x.grad.tolist() == [[1] * 8] * 4
+
+
+@pytest.mark.parametrize("write", ["inout", "view", "out"])
+def test_autograd_learns_of_a_write(torch, module, x, write):
+    w, a = (torch.ones(4, device=x.device, requires_grad=needed) for needed in (True, False))
+    loss = (w * a).sum()
+    {"inout": lambda: module.bump(a), "view": lambda: module.bump(a[::2]), "out": lambda: module.row_sum(x, a)}[write]()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+    assert x._version == 0
+
+
+def test_inference_tensors_can_be_written(torch, module, place):
+    with torch.inference_mode():
+        module.bump(a := torch.ones(4, device=place))
+    assert a.tolist() == [2] * 4
+
+
+def test_an_output_that_overlaps_itself_is_refused(torch, place):
+    fill = reducegen.compile("kernel k(y: out f32[m, n]) grid(m, n) block(1) { y[block_id.x, block_id.y] = 1; }").k
+    b = torch.zeros(40, device=place)
+    for y in (b[:10].unfold(0, 4, 1), b[:4].expand(3, 4), b.as_strided((4, 3), (2, 3))):
+        with pytest.raises(LaunchError, match="overlap"):
+            fill(y)
+    assert not b.any()
+    fill(b.as_strided((3, 2), (2, 3)))  # it interleaves, but no two elements meet
+    assert b.nonzero().flatten().tolist() == [0, 2, 3, 4, 5, 7]
+
+
+def test_a_tensor_with_no_plain_memory_is_refused(torch, row_sum, x):
+    with torch._subclasses.FakeTensorMode():
+        fake = torch.empty(4, 8, device="cuda")
+    freed = x.clone()[1:]
+    freed.untyped_storage().resize_(0)
+    cases = {"FakeTensor": fake, "meta tensor": x.to("meta"), "sparse": x.to_sparse(), "no memory": freed}
+    for message, tensor in (cases | {"negated lazily": x._neg_view()}).items():
+        with pytest.raises(LaunchError, match=message):
+            row_sum(tensor)
+
+
+def test_a_dtensor_is_refused_and_its_local_part_is_not(torch, row_sum, x):
+    from torch.distributed import HashStore, destroy_process_group, init_process_group
+    from torch.distributed.tensor import DeviceMesh, DTensor
+    from torch.testing._internal.distributed import fake_pg  # noqa: F401 (a process group that needs no network)
+
+    init_process_group("fake", store=HashStore(), rank=0, world_size=1)
+    try:
+        shared = DTensor.from_local(x, DeviceMesh(x.device.type, [0]))
+        with pytest.raises(LaunchError, match=r"is a DTensor(.|\n)*to_local"):
+            row_sum(shared)
+        assert torch.equal(row_sum(shared.to_local()), x.sum(1))
+    finally:
+        destroy_process_group()
+
+
+def test_modes_and_subclasses_that_change_no_data(torch, row_sum, x):
+    for mode in (torch.autocast(x.device.type), torch.device("meta")):
+        with mode:
+            result = row_sum(x)
+        assert torch.equal(result, x.sum(1))
+    assert row_sum(x.as_subclass(type("Tagged", (torch.Tensor,), {}))).tolist() == x.sum(1).tolist()
