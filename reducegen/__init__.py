@@ -8,6 +8,7 @@ from reducegen.module import Module, compile
 from reducegen.runtime.code import SpecialisedCall
 
 if TYPE_CHECKING:
+    from reducegen.fusion.function import FusedFunction, fuse
     from reducegen.proof.report import Report
     from reducegen.runtime.call import KernelFunction
 
@@ -15,16 +16,23 @@ __all__ = [
     "CompileError",
     "CompileWarning",
     "Error",
+    "FusedFunction",
     "KernelFunction",
     "LaunchError",
     "Module",
     "Report",
     "SpecialisedCall",
     "compile",
+    "fuse",
 ]
 
 # These load at their first use, since compiling needs neither NumPy nor the proofs.
-_LATE = {"KernelFunction": "reducegen.runtime.call", "Report": "reducegen.proof.report"}
+_LATE = {
+    "fuse": "reducegen.fusion.function",
+    "FusedFunction": "reducegen.fusion.function",
+    "KernelFunction": "reducegen.runtime.call",
+    "Report": "reducegen.proof.report",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -146,9 +146,9 @@ def test_a_rows_bits_do_not_depend_on_its_batch_or_layout(device):
     [
         (lambda: ops.max(np.zeros((3, 0), "f4"), 1), "no elements"),
         (lambda: ops.sum(np.zeros(3, "f4"), 1), "axis 1 is out of range"),
-        (lambda: ops.sum(np.zeros((3, 3), "f4"), (0, 1)), "one integer"),
+        (lambda: ops.sum(np.zeros((3, 3), "f4"), (0, -2)), "names an axis twice"),
         (lambda: ops.sum([1, 2]), "`x` must be an array"),
-        (lambda: ops.sum(np.zeros(3, complex)), "complex128"),
+        (lambda: ops.max(np.zeros(3, complex)), "complex128"),
         (lambda: ops.softmax(np.zeros(3, "i4")), "takes f32, f16 and bf16"),
         (lambda: ops.rms_norm(np.zeros(3, "f4"), np.zeros(4, "f4")), r"`weight` has shape \(4,\)"),
     ],

@@ -1,0 +1,167 @@
+"""One form of call of a fused function: which arguments are given, and of what Python types."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from reducegen.errors import LaunchError
+from reducegen.fusion.arguments import PLAIN, constant_key
+from reducegen.fusion.places import Place
+from reducegen.fusion.plan import Plan, plan_call
+from reducegen.fusion.runner import OTHER_CLASS, Runner
+from reducegen.runtime.binding.prologue import PythonFunction
+from reducegen.runtime.interop import framework_of, is_array, refuse_overlap, shared_stream
+from reducegen.runtime.interop.cuda_array import CudaArray
+from reducegen.runtime.views import HOST, Fields, View, is_addressable
+
+_MOST_PLANS = 256  # for one set of types and compile-time values, and as many such sets
+
+Runners = list[Callable[..., Any]]
+
+
+@dataclass(frozen=True)
+class Definition:
+    name: str
+    arch: str | None
+    device: str
+    fast_math: bool
+    constants: Collection[str] = ()  # parameters that are known at compile time even if they are floats
+
+
+class Form:
+    def __init__(
+        self,
+        definition: Definition,
+        function: Callable[[Mapping[str, object]], object],
+        arguments: Mapping[str, int],
+        options: Mapping[str, int],
+        values: Sequence[object],
+    ) -> None:
+        """`arguments` and `options` (`out` and its like) are positions in `values`, by name."""
+        self.definition, self.function, self.arguments, self.count = definition, function, arguments, len(values)
+        self.out, self.device, self.stream = (
+            at if (at := options.get(name)) is not None and values[at] is not None else None
+            for name in ("out", "device", "stream")
+        )
+        self.arrays = {at: name for name, at in arguments.items() if is_array(values[at])}
+        if not self.arrays:
+            self.arrays = {at: name for name, at in arguments.items() if isinstance(values[at], np.generic)}
+        if not self.arrays:
+            first = next(
+                (f"`{name}` must be an array, not a {type(values[at]).__name__}" for name, at in arguments.items()), ""
+            )
+            raise LaunchError(f"`{definition.name}` is given no array{': argument ' * bool(first)}{first}")
+        if self.out is not None:
+            if not is_array(values[self.out]):
+                raise LaunchError(f"`out` must be an array, not a {type(values[self.out]).__name__}")
+            self.arrays[self.out] = "out"
+        self.frameworks = {at: framework_of(type(values[at])) for at in self.arrays}
+        self.constants = {
+            name: at
+            for name, at in arguments.items()
+            if at not in self.arrays
+            and (name in definition.constants or not isinstance(values[at], float | np.floating))
+        }
+        self.are_plain = {at for at in self.constants.values() if type(values[at]) in PLAIN}
+        self._runners: dict[Hashable, Runners] = {}
+
+    def entry(self, defaults: Sequence[object]) -> Callable[..., Any]:
+        """A function of the values, but for the last, which are defaults. It tries its plans, the latest used first."""
+        names, given = [f"a{at}, " for at in range(self.count)], self.count - len(defaults)
+        values, (first, name) = "".join(names), next(iter(self.arrays.items()))
+        f = PythonFunction("".join(names[:given]))
+        for at, default in enumerate(defaults, given):
+            f.line(f"a{at} = {f.bind(default)}")
+        f.line(f"device, stream = {f.bind(self.frameworks[first].locate)}({name!r}, a{first})")
+        is_alone = len(set(self.frameworks.values())) == 1 and not isinstance(self.frameworks[first], CudaArray)
+        if self.stream is not None or not is_alone:
+            arrays = ", ".join(f"{name!r}: a{at}" for at, name in self.arrays.items())
+            chosen = None if self.stream is None else f"a{self.stream}"
+            with (
+                f.block(f"if device != {HOST}"),
+                f.block(f"with {f.bind(shared_stream)}({{{arrays}}}, device, {chosen}) as (stream, owners)"),
+            ):
+                self._write_call(f, values, has_owners=True)
+        if self.stream is None:
+            self._write_call(f, values, has_owners=False)
+        else:
+            f.line(f"raise {f.bind(LaunchError)}('`stream` is for arrays on a GPU, but these are on the host')")
+        return f.finish()
+
+    def _write_call(self, f: PythonFunction, values: str, has_owners: bool) -> None:
+        fields = "".join(f"f{at}, " for at in self.arrays)
+        for at, name in self.arrays.items():
+            f.line(f"f{at} = {f.bind(self.frameworks[at].read)}({name!r}, a{at}, device, stream, {at == self.out})")
+        if has_owners:
+            f.line(f"owners += [{fields}]")
+        if self.out is not None:
+            f.line(f"{f.bind(self._check_out)}(a{self.out}, {fields})")
+        key = [f"f{at}[1], len(f{at}[2])" for at in self.arrays]
+        key += [
+            f"a{at}" if at in self.are_plain else f"{f.bind(constant_key)}({name!r}, a{at})"
+            for name, at in self.constants.items()
+        ]
+        key += [] if self.device is None else [f"str(a{self.device})"]
+        key += [] if self.definition.arch else [f"{f.bind(os.environ.get)}('REDUCEGEN_ARCH')"]
+        f.line(f"runners = {f.bind(self._runners.get)}(key := (device, {', '.join(key)}))")
+        f.line(f"result = runners[0](stream, {values} {fields}) if runners else {(other := f.bind(OTHER_CLASS))}")
+        f.line(f"if result is {other}: result = {f.bind(self._search)}(key, device, stream, ({values}), ({fields}))")
+        if self.out is not None:
+            f.line(f"{f.bind(self.frameworks[self.out].mark_written)}(result)")
+        f.line("return result")
+
+    def _check_out(self, out: object, *fields: Fields) -> None:
+        if isinstance(out, np.ndarray) and not is_addressable(out):
+            raise LaunchError("`out` must be aligned, and in the machine's byte order")
+        for name, other in zip(self.arrays.values(), fields[:-1], strict=False):
+            if 0 not in other[2] and 0 not in fields[-1][2]:
+                refuse_overlap("out", fields[-1], name, other)
+
+    def _search(
+        self, key: Hashable, device: int, stream: int, values: Sequence[object], fields: Sequence[Fields]
+    ) -> Any:
+        runners = self._runners.get(key, [])
+        for runner in runners:
+            if (result := runner(stream, *values, *fields)) is not OTHER_CLASS:
+                break
+        else:
+            views = {at: View(*each) for at, each in zip(self.arrays, fields, strict=True)}
+            plan, place = self._plan(device, values, views)
+            runner = Runner(plan, place, next(iter(self.frameworks.values())), views, self.count, self.out).write()
+            result = runner(stream, *values, *fields)
+            assert result is not OTHER_CLASS
+        if len(self._runners) > _MOST_PLANS:
+            self._runners.clear()
+        self._runners[key] = [runner, *(other for other in runners[: _MOST_PLANS - 1] if other is not runner)]
+        return result
+
+    def plan(self, values: Sequence[object]) -> tuple[Plan, Place]:
+        """For a look at a call. Nothing is run."""
+        first, name = next(iter(self.arrays.items()))
+        device, stream = self.frameworks[first].locate(name, values[first])
+        read = (self.frameworks[at].read(name, values[at], device, stream) for at, name in self.arrays.items())
+        return self._plan(device, values, {at: View(*each) for at, each in zip(self.arrays, read, strict=True)})
+
+    def _plan(self, device: int, values: Sequence[object], views: Mapping[int, View]) -> tuple[Plan, Place]:
+        definition = self.definition
+        named = definition.device if self.device is None else values[self.device]
+        place = Place(device, named, definition.arch, definition.fast_math)
+        constants = {name: values[at] for name, at in self.constants.items()}
+        variables = {
+            name: (at, views.get(at, values[at])) for name, at in self.arguments.items() if name not in constants
+        }
+        out = None if self.out is None else (self.out, views[self.out])
+        function = partial(_with_constants, self.function, constants)
+        return plan_call(function, definition.name, variables, out, place.machine, device == HOST), place
+
+
+def _with_constants(
+    function: Callable[[Mapping[str, object]], object], constants: dict[str, object], variables: dict[str, object]
+) -> object:
+    return function(constants | variables)

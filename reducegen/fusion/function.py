@@ -1,0 +1,169 @@
+"""`reducegen.fuse`, and the callable that it makes."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial, update_wrapper
+from typing import TYPE_CHECKING, Any, overload
+
+from reducegen.errors import CompileError, LaunchError
+from reducegen.fusion.arguments import CONTAINERS, STAND_INS, holds_arrays, leaves, shell_of
+from reducegen.fusion.form import Definition, Form
+from reducegen.fusion.launches import source_of
+from reducegen.fusion.places import Place
+from reducegen.fusion.plan import Plan
+from reducegen.fusion.trace.dtypes import TraceError
+from reducegen.tracing import untraced
+
+if TYPE_CHECKING:
+    from reducegen.proof.report import Report
+
+_OPTIONS = ("out", "device", "stream")
+
+
+@overload
+def fuse(function: Callable[..., Any], /) -> FusedFunction: ...
+@overload
+def fuse(
+    *, arch: str | None = None, device: str = "auto", fast_math: bool = False
+) -> Callable[[Callable[..., Any]], FusedFunction]: ...
+@overload
+def fuse(
+    function: Callable[..., Any], /, *, arch: str | None = None, device: str = "auto", fast_math: bool = False
+) -> FusedFunction: ...
+def fuse(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    arch: str | None = None,
+    device: str = "auto",
+    fast_math: bool = False,
+) -> Any:
+    """Turns a function of NumPy code into fused kernels, which take NumPy, torch, CuPy and JAX arrays.
+
+    A `float` argument is a run-time value. An `int`, `bool`, `str`, tuple or None is a compile-time one.
+    """
+    if function is None:
+        return partial(fuse, arch=arch, device=device, fast_math=fast_math)
+    if not callable(function):
+        raise CompileError(f"`fuse` takes a function, not a {type(function).__name__}", hint="give options by name")
+    return FusedFunction(function, Definition(getattr(function, "__name__", "fused"), arch, device, fast_math))
+
+
+class FusedFunction:
+    """Call it as the function itself. It also takes `out=`, `device=` and `stream=`, unless those are its own."""
+
+    def __init__(self, function: Callable[..., Any], definition: Definition) -> None:
+        update_wrapper(self, function, updated=())
+        self._function, self._definition, self._signature = function, definition, inspect.signature(function)
+        self._options = [name for name in _OPTIONS if name not in self._signature.parameters]
+        self._entries: dict[Hashable, Callable[..., Any]] = {}
+        own = list(self._signature.parameters.values())
+        rest = [own.pop()] if own and own[-1].kind is inspect.Parameter.VAR_KEYWORD else []
+        defaults = {name: definition.device if name == "device" else None for name in self._options}
+        added = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=d) for name, d in defaults.items()]
+        self.__signature__ = self._signature.replace(parameters=[*own, *added, *rest])
+
+    def __repr__(self) -> str:
+        return f"<fused {self._definition.name}{self._signature}>"
+
+    def __reduce__(self) -> str:
+        return self._function.__qualname__  # by its name, like the function that it stands for
+
+    @untraced
+    def __call__(self, /, *values: Any, **keywords: Any) -> Any:
+        if keywords:
+            values += tuple(keywords.values())
+        entry = self._entries.get(key := (*map(type, values), *keywords))
+        if entry is None:
+            entry = self._entries.setdefault(key, self._entry(values, list(keywords)))
+        return entry(*values)
+
+    @untraced
+    def source(self, /, *values: Any, **keywords: Any) -> str:
+        """The kernels that this call would launch, as .rk text."""
+        return source_of(self._plan(values, keywords)[0].launches)
+
+    @untraced
+    def explain(self, /, *values: Any, **keywords: Any) -> list[dict[str, Any]]:
+        """For each launch of this call: its `schedule`, the `reason` for it, the `bytes` that it moves, and more."""
+        return [launch.explanation for launch in self._plan(values, keywords)[0].launches]
+
+    @untraced
+    def prove(self, /, *values: Any, **keywords: Any) -> Report:
+        """As `Module.prove`, for the code that this call would run."""
+        from reducegen.proof.report import Report
+
+        plan, place = self._plan(values, keywords)
+        whole = Report(place.options.target.name, [])
+        for report in (place.specialised(launch).prove() for launch in plan.launches):
+            whole.kernels += report.kernels
+            whole.problems += report.problems
+            whole.assume(report.assumptions)
+        return whole
+
+    def _plan(self, positional: Sequence[object], keywords: Mapping[str, object]) -> tuple[Plan, Place]:
+        form, values = self._form((*positional, *keywords.values()), list(keywords))
+        return form.plan(values)
+
+    def _entry(self, values: Sequence[object], keywords: Sequence[str]) -> Callable[..., Any]:
+        """What serves every call with these keywords and these types of values."""
+        if any(isinstance(value, STAND_INS) for value in values):
+            return partial(self._inline, keywords)
+        if any(isinstance(value, CONTAINERS) for value in values):
+            return partial(self._call_with_containers, keywords, {})
+        form, whole = self._form(values, keywords)
+        return form.entry(whole[len(values) :])
+
+    def _inline(self, keywords: Sequence[str], *values: object) -> Any:
+        """A call from a function that is being traced."""
+        count = len(values) - len(keywords)
+        named = dict(zip(keywords, values[count:], strict=True))
+        if "out" in self._options and named.get("out") is not None:
+            raise TraceError(f"`{self._definition.name}` takes no `out` inside a fused function")
+        return self._function(*values[:count], **{name: v for name, v in named.items() if name not in self._options})
+
+    def _call_with_containers(self, keywords: Sequence[str], entries: dict[Hashable, Any], *values: object) -> Any:
+        found = [leaf for at, value in enumerate(values) for leaf in leaves(str(at), value)]
+        flat, kinds = [value for _, value in found], [type(value) for value in values]
+        if any(isinstance(value, STAND_INS) for value in flat):
+            return self._inline(keywords, *values)
+        if (key := (*kinds, *((path, type(value)) for path, value in found))) not in entries:
+            form, whole = self._form(values, keywords)
+            entries[key] = form.entry(whole[len(flat) :])
+        return entries[key](*flat)
+
+    def _form(self, values: Sequence[object], keywords: Sequence[str]) -> tuple[Form, list[object]]:
+        """Its values are the leaves of the call's, and then the defaults that the call does not replace."""
+        count = len(values) - len(keywords)
+        named = dict(zip(keywords, range(count, len(values)), strict=True))
+        try:
+            bound = self._signature.bind(*range(count), **{k: at for k, at in named.items() if k not in self._options})
+        except TypeError as error:
+            raise LaunchError(f"`{self._definition.name}` cannot take these arguments: {error}") from None
+        names = {at: name for name, at in named.items()}
+        for name, given in bound.arguments.items():
+            names |= {at: f"{name}[{n}]" for n, at in enumerate(given)} if isinstance(given, tuple) else {}
+            names |= {given: name} if isinstance(given, int) else {}
+        defaults = {
+            name: parameter.default
+            for name, parameter in self._signature.parameters.items()
+            if name not in bound.arguments
+            and (isinstance(parameter.default, float) or holds_arrays(parameter.default))
+            and parameter.kind is not parameter.POSITIONAL_ONLY
+        }
+        given = [*((names[at], value) for at, value in enumerate(values)), *defaults.items()]
+        found = [leaf for name, value in given for leaf in leaves(name, value)]
+        positions = {name: at for at, (name, _) in enumerate(found)}
+        options = {name: positions.pop(name) for name in self._options if name in positions}
+        if any(name in self._options and name not in options for name in keywords):
+            raise LaunchError("`out` takes one array, not several")
+        shells = [(name, shell_of(name, value)) for name, value in given if name not in options]
+
+        def call(arguments: Mapping[str, object]) -> object:
+            filled = [(name, shell(arguments)) for name, shell in shells]
+            return self._function(*(value for _, value in filled[:count]), **dict(filled[count:]))
+
+        flat = [value for _, value in found]
+        return Form(self._definition, call, positions, options, flat), flat

@@ -1,0 +1,126 @@
+"""Turns groups into launches: chooses each one's schedule, splits it if that asks for it, and writes its kernel."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from reducegen.fusion import choose
+from reducegen.fusion.graph.layouts import Layout
+from reducegen.fusion.graph.nodes import Access, Buffer, Gather, Node, Total, access, walk
+from reducegen.fusion.graph.sizes import Int, value_of
+from reducegen.fusion.groups import Group, along_rows, import_totals
+from reducegen.fusion.nest import Nest
+from reducegen.fusion.schedules.columns import ColumnWriter
+from reducegen.fusion.schedules.kernel import Partials
+from reducegen.fusion.schedules.rows import RowWriter
+from reducegen.fusion.schedules.schedule import Machine, Schedule
+from reducegen.fusion.schedules.text import Text
+from reducegen.ir.types import I64
+
+_MANY_ROWS = 2048  # from here, partial totals lie so that the next launch goes across the rows
+
+
+@dataclass(frozen=True, eq=False)
+class Launch:
+    name: str
+    kernel: str
+    text: Text  # has its parameters, and the functions that it calls
+    blocks: Int
+    explanation: dict[str, Any]
+
+    @property
+    def source(self) -> str:
+        return source_of([self])
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The kernel's dimensions, in the call that it was planned for."""
+        return {f"{array.name}_size": value_of(array.size) for array in self.text.arrays.values()}
+
+
+def source_of(launches: Sequence[Launch]) -> str:
+    functions = {name: text for launch in launches for name, text in launch.text.functions.items()}
+    return "\n".join([*functions.values(), *(launch.kernel for launch in launches)])
+
+
+def schedule_groups(name: str, groups: Sequence[Group], machine: Machine) -> list[Launch]:
+    """It works from the last group back, since a group asks earlier ones for the totals that it needs."""
+    waiting, temporaries = list(groups), dict[Node, Buffer]()
+    steps: list[tuple[Nest, Schedule, Partials | None]] = []
+    partials: dict[Group, Partials] = {}
+    splits: dict[Group, Schedule] = {}
+    while waiting:
+        group = waiting.pop()
+        import_totals(group, waiting, temporaries)
+        nest = Nest(group)
+        schedule = splits.get(group) or choose.choose(nest, machine)
+        chunks = schedule.chunks(nest.length)
+        if chunks == 1 or not group.reductions or group in splits:
+            steps.append((nest, schedule, partials.get(group)))
+        elif len(passes := group.passes()) > 1:
+            waiting += passes
+        else:
+            first, last, partials[first] = _split(group, chunks)
+            splits[first] = schedule
+            waiting += [first, last]
+    names = Text()
+    return [_launch(names.name(name), *step, machine) for step in reversed(steps)]
+
+
+def _split(group: Group, chunks: Int) -> tuple[Group, Group, Partials]:
+    """A group that reduces each chunk, and one that reduces their totals."""
+    first = Group(group.rows, group.length, group.reductions, [s for s in group.stores if not s.is_per_row])
+    strides = (1, group.rows) if group.rows >= _MANY_ROWS else (chunks, 1)
+    totals = [Total(reduction, part) for reduction, nodes in group.reductions.items() for part in range(len(nodes))]
+    buffers = {total: Buffer("partials", total.element, group.rows * chunks) for total in totals}
+    layout, last = Layout.strided((group.rows, chunks), strides), Group(group.rows, chunks)
+    for reduction, nodes in group.reductions.items():
+        last.reductions[reduction] = tuple(access(buffers[Total(reduction, at)], layout) for at in range(len(nodes)))
+    last.stores = [along_rows(store, last) for store in group.stores if store.is_per_row]
+    return first, last, Partials(buffers, *strides)
+
+
+def _launch(name: str, nest: Nest, schedule: Schedule, partials: Partials | None, machine: Machine) -> Launch:
+    writer = (RowWriter if schedule.kind == "rows" else ColumnWriter)(nest, schedule, machine, partials)
+    kernel = writer.write(name, f"{schedule.reason[:1].upper()}{schedule.reason[1:]}.")
+    if writer.tile.index is I64:
+        for array in writer.text.arrays.values():
+            bool(array.size < 2**31)  # a guard, since the kernel is specialised for this
+    explanation = {
+        "kernel": name,
+        "schedule": schedule.kind if nest.group.reductions else "map",
+        "reason": schedule.reason,
+        "bytes": _bytes_moved(nest, schedule, partials),
+        "rows": value_of(nest.rows),
+        "length": value_of(nest.length),
+        "passes": len(nest.group.passes()),
+        "chunks": value_of(writer.chunks),
+        "blocks": value_of(writer.place.blocks),
+        "threads": schedule.threads,
+        "cluster": schedule.blocks,
+        "tile": (schedule.height, schedule.depth, schedule.vector),
+    }
+    return Launch(name, kernel, writer.text, writer.place.blocks, explanation)
+
+
+def _bytes_moved(nest: Nest, schedule: Schedule, partials: Partials | None) -> int:
+    """Each element that is read or written counts once, and again for each pass that must read it again."""
+    reads_again = schedule.rounds is not None and not schedule.is_cached
+    total = sum(value_of(b.size) * b.element.bytes for b in partials.buffers.values()) if partials else 0
+    for part in nest.group.passes() if reads_again else [nest.group]:
+        total += sum(
+            _elements(node, nest) * node.type.bytes
+            for node in walk(part.roots)
+            if isinstance(node, Access | Gather) and isinstance(node.source, Buffer)
+        )
+    return total
+
+
+def _elements(node: Node, nest: Nest) -> int:
+    """How many different ones it reaches; for a gather, at most."""
+    leaves = [leaf for leaf in walk([node]) if isinstance(leaf, Access) and not nest.group.owns(leaf)]
+    varying = (d for d in nest.kept + nest.reduced if any(value_of(d.strides[leaf]) for leaf in leaves))
+    return math.prod(value_of(dimension.size) for dimension in varying)

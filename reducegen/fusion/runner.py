@@ -1,0 +1,143 @@
+"""A plan as one straight-line Python function: test the guards, work out the scalars, allocate, and launch.
+
+It keeps nothing for a size or a scalar, so a new one costs no more than a repeated one.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, NoReturn
+
+from reducegen.errors import LaunchError
+from reducegen.fusion.graph.nodes import Buffer
+from reducegen.fusion.launches import Launch
+from reducegen.fusion.places import Place, allocate_on_host
+from reducegen.fusion.plan import Plan
+from reducegen.fusion.trace.array import Table
+from reducegen.ir.types import F32
+from reducegen.runtime.binding.prologue import PythonFunction
+from reducegen.runtime.interop import Framework
+from reducegen.runtime.views import HOST, View
+
+OTHER_CLASS = object()  # what a runner returns for a call that its plan does not serve
+
+
+class Runner:
+    """Its function takes the stream, the call's values, and what the framework read of each array."""
+
+    def __init__(
+        self, plan: Plan, place: Place, framework: Framework, views: Mapping[int, View], count: int, out: int | None
+    ) -> None:
+        """`views` are by the arguments' positions, of which there are `count`. The first decides the results' kind."""
+        self.plan, self.place, self.framework, self.views, self.out = plan, place, framework, views, out
+        self.fields = "".join(f"f{at}, " for at in views)
+        self.f = PythonFunction("stream, " + "".join(f"a{at}, " for at in range(count)) + self.fields)
+        self.addresses = dict(plan.addresses)
+        self.arrays: dict[Buffer, str] = {}  # those that it allocates
+        self.floats: dict[str, str] = {}
+        self.body: list[str] = []
+
+    def write(self) -> Callable[..., Any]:
+        plan, f = self.plan, self.f
+        if plan.range_check:
+            self._launch(plan.range_check[1])
+            self.body.append(f"if {self.arrays[plan.range_check[0]]}[0]: {f.bind(_refuse_index)}()")
+        for buffer, element, shape in plan.results:
+            self._allocate(buffer, element, "".join(f"{size}, " for size in shape))
+        self._launch(plan.launches)
+        self._finish()
+        for at, view in self.views.items():
+            f.line(f"p{at}, _, [{''.join(f'n{at}_{axis}, ' for axis in range(len(view.shape)))}], t{at}, _ = f{at}")
+            f.line(f"if t{at} is {'not ' * (view.strides is None)}None: return {f.bind(OTHER_CLASS)}")
+            if view.strides is not None:
+                f.line(f"[{''.join(f's{at}_{axis}, ' for axis in range(len(view.shape)))}] = t{at}")
+        for line in self._guards([*self.floats, *self.body]):
+            f.line(line)
+        if self.floats:
+            with f.block("try"):
+                for expression, name in self.floats.items():
+                    f.line(f"{name} = {expression}")
+            f.line(f"except (ArithmeticError, TypeError) as error: {f.bind(_refuse_floats)}(error)")
+        for line in self.body:
+            f.line(line)
+        return f.finish()
+
+    def _guards(self, later: Sequence[str]) -> list[str]:
+        """With the definitions that they and the later lines need."""
+        needed, other = set(re.findall(r"\w+", " ".join(later))), self.f.bind(OTHER_CLASS)
+        lines = []
+        for expression, name in reversed(self.plan.symbols.steps.items()):
+            if name is None or name in needed:
+                needed.update(re.findall(r"\w+", expression))
+                failed = expression.removeprefix("not ") if expression.startswith("not ") else f"not {expression}"
+                lines.append(f"{name} = {expression}" if name else f"if {failed}: return {other}")
+        return lines[::-1]
+
+    def _allocate(self, buffer: Buffer, element: object, shape: str) -> None:
+        array, address = self.arrays[buffer], self.addresses[buffer] = f"y{len(self.arrays)}", f"q{len(self.arrays)}"
+        allocate = self.f.bind(allocate_on_host if self.place.ordinal == HOST else self.framework.allocate)
+        what = f"a{next(iter(self.views))}, {self.f.bind(element)}, ({shape}), {self.place.ordinal}, stream"
+        self.body.append(f"{array}, {address} = {allocate}({what})")
+
+    def _launch(self, launches: Sequence[Launch]) -> None:
+        """All is allocated first, so that nothing is written if memory runs out."""
+        for buffer in (array.buffer for launch in launches for array in launch.text.arrays.values()):
+            if isinstance(buffer, Table) and buffer not in self.addresses:
+                self.addresses[buffer] = f"{self.f.bind(self.place.table(buffer.data))}(stream)"
+            elif buffer not in self.addresses:
+                self._allocate(buffer, buffer.element, f"{buffer.size}, ")
+        for launch in launches:
+            arrays, scalars = launch.text.arrays.values(), launch.text.scalars.values()
+            values = [self.addresses[array.buffer] for array in arrays]
+            values += [self._float(s.expression, s.type is F32) if s.type.is_float else s.expression for s in scalars]
+            values += [str(array.size) for array in arrays]
+            launcher = self.f.bind(self.place.launcher(launch))
+            self.body.append(f"{launcher}(({launch.blocks}, 1, 1), ({', '.join(values)},), stream)")
+
+    def _float(self, expression: str, is_f32: bool) -> str:
+        if is_f32:  # `struct` refuses what NumPy would round to infinity
+            expression = f"v if -3e38 < (v := {expression}) < 3e38 else {self.f.bind(_as_f32)}(v)"
+        return self.floats.setdefault(expression if is_f32 else f"float({expression})", f"v{len(self.floats)}")
+
+    def _finish(self) -> None:
+        f, framework, buffers = self.f, self.framework, [result.buffer for result in self.plan.results]
+        names = [self.arrays[buffer] for buffer in buffers]
+        if self.place.ordinal == HOST:
+            self.body += [f"{name} = {f.bind(framework.from_numpy)}({name})" for name in names]
+        elif not framework.is_mutable:
+            owners = self.fields + "".join(f"{name}, " for name in self.arrays.values() if name not in names)
+            listed = f"[{', '.join(names)}]"
+            self.body.append(
+                f"{listed} = {f.bind(framework.finish)}({listed}, ({owners}), {self.place.ordinal}, stream)"
+            )
+        if self.out is not None:
+            self.body.append(f"return a{self.out}")
+        elif isinstance(self.plan.structure, Buffer):
+            self.body.append(f"return {names[0]}")
+        else:
+            self.body.append(f"return {f.bind(partial(_filled, self.plan.structure))}(iter([{', '.join(names)}]))")
+
+
+def _filled(structure: Any, arrays: Any) -> Any:
+    """The structure, with the next array in place of each buffer."""
+    if isinstance(structure, Buffer):
+        return next(arrays)
+    if isinstance(structure, dict):
+        return {key: _filled(item, arrays) for key, item in structure.items()}
+    if isinstance(structure, tuple | list):
+        return getattr(type(structure), "_make", type(structure))([_filled(item, arrays) for item in structure])
+    return structure
+
+
+def _as_f32(number: float) -> float:
+    return F32.decode(F32.encode(number))
+
+
+def _refuse_index() -> NoReturn:
+    raise LaunchError("an index is out of range for the axis that it takes elements from")
+
+
+def _refuse_floats(error: Exception) -> NoReturn:
+    raise LaunchError(f"arithmetic on the float arguments failed: {error}") from None

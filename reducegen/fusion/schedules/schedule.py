@@ -1,0 +1,51 @@
+"""A schedule as data. Every one gives the same bits, since every share of a row is an aligned run of 2^k elements."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from reducegen.fusion.graph.sizes import Int, ceil_div
+from reducegen.targets import Target
+
+
+@dataclass(frozen=True)
+class Machine:
+    target: Target
+    multiprocessors: int
+    cluster_blocks: int  # the most that a cluster may have
+    shared_bytes: int  # the most that a block may have
+    largest_grid: int  # along x
+
+
+@dataclass(frozen=True, eq=False)
+class Schedule:
+    """A thread works on a tile of `height` rows by `depth` steps along them, each of `vector` elements.
+
+    With "rows", a vector and the `lanes` of a subgroup lie along a row. With "columns", both lie across the rows.
+    A row is cut into `shares` for the subgroups or layers of one block, times the `blocks` of a cluster.
+    What those cannot cover is split over further blocks, whose partial totals another launch combines.
+    """
+
+    kind: Literal["rows", "columns"]
+    threads: int
+    lanes: int
+    depth: int = 1
+    vector: int = 1
+    height: int = 1
+    shares: int = 1
+    blocks: int = 1
+    rounds: Int | None = None  # of tiles in a share, a power of two; None holds the one tile in registers
+    levels: int = 0  # `rounds` is at most 2 to this power
+    is_cached: bool = False  # later passes read shared memory
+    reason: str = ""
+
+    @property
+    def span(self) -> int:
+        """The elements of a row in one round of one share."""
+        return self.depth * (self.lanes * self.vector if self.kind == "rows" else 1)
+
+    def chunks(self, length: Int) -> Int:
+        """Into how many pieces a row is split."""
+        covered = self.span * self.shares * self.blocks * (1 if self.rounds is None else self.rounds)
+        return 1 if length <= covered else ceil_div(length, covered)

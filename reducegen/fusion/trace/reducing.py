@@ -1,0 +1,105 @@
+"""Reductions of traced arrays, with a built-in operator or with a function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from reducegen.fusion.graph import reductions, views
+from reducegen.fusion.graph.layouts import Layout
+from reducegen.fusion.graph.nodes import (
+    Access,
+    Combiner,
+    Constant,
+    Gather,
+    Node,
+    Parameter,
+    access,
+    apply,
+    constant,
+    convert,
+    walk,
+)
+from reducegen.fusion.graph.sizes import Int, Shape, product
+from reducegen.fusion.trace.array import Traced, operand, some_axes, weak_or_traced
+from reducegen.fusion.trace.dtypes import TraceError
+from reducegen.ir.types import BOOL, I32, I64, Number
+
+_LONGEST_FOR_I32 = 1 << 30
+
+
+def count_along(a: Any, axis: Any) -> Int:
+    return product(a.sizes[at] for at in some_axes(axis, a.sizes))
+
+
+def reduce_with(operator: str, a: Traced, axis: Any, keepdims: bool, empty: Number | None = None) -> Traced:
+    """With no `empty` total, a reduction of no elements is an error."""
+    if empty is None:
+        _require_elements(operator, a, axis)
+    combiner = reductions.builtin(operator, a.node.type)
+    (total,), shape = _reduced(combiner, [a.node], a.sizes, axis, keepdims, [constant(a.node.type, empty or 0)])
+    return Traced(total, shape, a.type)
+
+
+def position_of(operator: str, a: Traced, axis: Any, keepdims: bool) -> Traced:
+    """Over several axes, the position counts through them in row-major order."""
+    _require_elements(operator, a, axis)
+    axes = some_axes(axis, a.sizes)
+    type = I32 if count_along(a, axis) <= _LONGEST_FOR_I32 else I64
+    reduced = tuple(size if at in axes else 1 for at, size in enumerate(a.sizes))
+    index = operand(Traced(access(None, Layout.row_major(reduced)), reduced), type, a.sizes)
+    values = convert(a.node, I32) if a.node.type.bits < 32 else a.node
+    combiner = reductions.position_of(operator, values.type, type)
+    (_, position), shape = _reduced(combiner, [values, index], a.sizes, axis, keepdims, combiner.identity)
+    return Traced(convert(position, I64), shape)
+
+
+def reduce_by(
+    combine: Callable[[Any, Any], Any],
+    arrays: Sequence[Traced],
+    identity: Sequence[Number],
+    axis: Any,
+    keepdims: bool,
+    *,
+    is_tuple: bool = True,
+    is_identity_exact: bool = False,
+) -> list[Traced]:
+    """The arrays have one shape. Padding holds the identity if it is exact, and is otherwise flagged and skipped."""
+    nodes = [array.node for array in arrays]
+    empty = [operand(number, array.type, ()) for number, array in zip(identity, arrays, strict=True)]
+    flag: list[Node] = [] if is_identity_exact else [constant(BOOL, True)]
+    left, right = reductions.combiner_parameters([node.type for node in nodes + flag])
+    sides = [tuple(Traced(p, (), a.type, True) for p, a in zip(side, arrays, strict=False)) for side in (left, right)]
+    given = combine(*(side if is_tuple else side[0] for side in sides))
+    parts = list(given) if isinstance(given, tuple | list) else [given]
+    if len(parts) != len(arrays):
+        raise TraceError(f"`combine` gives {len(parts)} value(s), but takes {len(arrays)}")
+    results = [operand(weak_or_traced(part), array.type, ()) for part, array in zip(parts, arrays, strict=True)]
+    if any(isinstance(node, Access | Gather | Parameter) and node not in left + right for node in walk(results)):
+        raise TraceError("`combine` must compute from its two arguments and constants alone")
+    if flag:
+        joined = zip(results, left, right, strict=False)
+        results = [apply("where", right[-1], apply("where", left[-1], both, b), a) for both, a, b in joined]
+        results.append(apply("|", left[-1], right[-1]))
+    padding = tuple(node for node in (*empty, *[constant(BOOL, False)] * len(flag)) if isinstance(node, Constant))
+    combiner = Combiner(getattr(combine, "__name__", "combine").strip("_"), left, right, tuple(results), padding)
+    totals, shape = _reduced(combiner, nodes + flag, arrays[0].sizes, axis, keepdims, padding)
+    return [Traced(total, shape, array.type) for total, array in zip(totals, arrays, strict=False)]
+
+
+def _reduced(
+    combiner: Combiner, nodes: Sequence[Node], shape: Shape, axis: Any, keepdims: bool, empty: Sequence[Node]
+) -> tuple[Sequence[Node], Shape]:
+    axes = some_axes(axis, shape)
+    kept = [at for at in range(len(shape)) if keepdims or at not in axes]
+    sizes = tuple(1 if at in axes else shape[at] for at in kept)
+    if any(size == 0 for size in shape):
+        return empty, sizes
+    totals = reductions.reduce_axes(combiner, tuple(nodes), shape, axes)
+    return [views.arrange(total, kept, sizes) for total in totals], sizes
+
+
+def _require_elements(operator: str, a: Traced, axis: Any) -> None:
+    if count_along(a, axis) == 0:
+        hint = "give `initial=`" if operator in ("min", "max") else None
+        raise TraceError(f"`{operator}` of no elements has no value: the array has shape {a.sizes}", hint=hint)

@@ -1,0 +1,39 @@
+"""What makes a function one of `ops`, and the checks on its arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from reducegen.fusion.form import Definition
+from reducegen.fusion.function import FusedFunction
+from reducegen.fusion.trace.array import Complex, Traced, traced
+from reducegen.fusion.trace.dtypes import TraceError
+from reducegen.fusion.trace.numbers import RuntimeFloat
+
+Axis = int | tuple[int, ...] | None
+
+
+def operation(function: Callable[..., Any]) -> FusedFunction:
+    return FusedFunction(function, Definition(function.__name__, None, "auto", False, constants=("ord", "identity")))
+
+
+def array(name: str, value: object, may_be_complex: bool = False) -> Any:
+    if isinstance(value, Complex):
+        if not may_be_complex:
+            hint = "`sum`, `mean`, `norm` and `vecdot` take complex arrays"
+            raise TraceError(f"argument `{name}` has dtype {value.dtype}, which this function does not take", hint=hint)
+        return value
+    if not isinstance(value, Traced | np.ndarray | np.generic):
+        kind = "float" if isinstance(value, RuntimeFloat) else type(value).__name__
+        raise TraceError(f"argument `{name}` must be an array, not a {kind}")
+    return traced(value)
+
+
+def number(name: str, value: object) -> Any:
+    is_scalar = isinstance(value, Traced) and value.ndim == 0
+    if not (is_scalar or isinstance(value, RuntimeFloat | int | float | np.number | np.bool_)):
+        raise TraceError(f"argument `{name}` must be a number, not {value!r}")
+    return value

@@ -1,0 +1,102 @@
+"""For the tests of `fuse`: the contract's tree in NumPy, random layouts, and random schedules."""
+
+import os
+from contextlib import contextmanager
+from itertools import groupby
+from unittest import mock
+
+import numpy as np
+
+from reducegen.fusion import choose
+from reducegen.fusion.schedules.schedule import Schedule
+
+# REDUCEGEN_FUSE_CASES=20 runs twenty times as many seeds.
+SCALE = int(os.environ.get("REDUCEGEN_FUSE_CASES", 1))
+
+
+def tree(x, combine=np.add):
+    """Along the last axis."""
+    while x.shape[-1] > 1:
+        even = x.shape[-1] // 2 * 2
+        x = np.concatenate([combine(x[..., 0:even:2], x[..., 1:even:2]), x[..., even:]], -1)
+    return x[..., 0]
+
+
+def tree_over(x, axis=None, keepdims=False, combine=np.add):
+    """Neighbouring axes count as one, and the last group goes first."""
+    x = np.asarray(x)
+    axes = range(x.ndim) if axis is None else np.lib.array_utils.normalize_axis_tuple(axis, x.ndim)
+    groups = [list(group) for is_reduced, group in groupby(range(x.ndim), axes.__contains__) if is_reduced]
+    for group in reversed(groups):
+        before, after = x.shape[: group[0]], x.shape[group[-1] + 1 :]
+        flat = x.reshape(*before, int(np.prod(x.shape[group[0] : group[-1] + 1])), *after)
+        x = tree(np.moveaxis(flat, len(before), -1), combine).reshape(*before, *[1] * len(group), *after)
+    return x if keepdims else x.squeeze(tuple(axes))
+
+
+def random_shape(rng, elements):
+    """Of about that many elements, with lengths that are often 1, a multiple of 8, or tiny."""
+    shape = []
+    for _ in range(rng.integers(1, 5)):
+        size = int(np.exp(rng.uniform(0, np.log(max(elements, 2)))))
+        shape.append(size if rng.random() < 0.6 else -(-size // 8) * 8)
+        elements //= shape[-1]
+    return tuple(int(size) for size in rng.permutation(shape))
+
+
+def random_axes(rng, rank):
+    return tuple(int(axis) for axis in rng.permutation(rank)[: rng.integers(1, rank + 1)])
+
+
+def laid_out(rng, x):
+    """The same values: as they are, or transposed, sliced, reversed or misaligned in memory."""
+    if rng.random() < 0.4:
+        return x
+    order = rng.permutation(x.ndim) if rng.random() < 0.6 else np.arange(x.ndim)
+    steps = [int(rng.choice([1, 1, 1, 1, 2, -1])) for _ in order]
+    sizes = [x.shape[axis] * abs(step) + int(rng.choice([0, 0, 1, 8])) for axis, step in zip(order, steps, strict=True)]
+    skip = int(rng.choice([0, 0, 1, 3]))
+    room = np.zeros(int(np.prod(sizes)) + skip, x.dtype)[skip:].reshape(sizes)
+    view = room[(*(slice(None, None, step) for step in steps), ...)][(*(slice(x.shape[axis]) for axis in order), ...)]
+    view = view.transpose(np.argsort(order))
+    view[...] = x
+    return view
+
+
+def random_schedule(rng, nest, machine):
+    """Any tiling that the writers take, whether or not it suits the nest."""
+
+    def power(most, least=1):
+        return 1 << int(rng.integers(least.bit_length() - 1, most.bit_length()))
+
+    size, kind = machine.target.subgroup_size, "rows" if nest.reduced and rng.random() < 0.55 else "columns"
+    vector = power(nest.longest_vector(nest.reduced if kind == "rows" else nest.kept))
+    if not nest.reduced:
+        return Schedule(kind, 64, 64, 1, vector, power(4), reason="forced")
+    shares, blocks, height, depth = int(rng.choice([1, 1, 2, 3, 4])), 1, int(rng.choice([1, 1, 2, 3])), power(8, 2)
+    levels = int(rng.integers(1, 4))
+    rounds = power(1 << levels) if rng.random() < 0.5 else None
+    if kind == "rows":
+        blocks = int(rng.choice([1, 1, 1, 2, 3])) if machine.cluster_blocks >= 3 else 1
+        lanes = size if shares * blocks > 1 else power(size)
+        depth = depth if lanes == 1 else power(min(lanes, 8))
+        threads = size * (shares if shares * blocks > 1 else 2)
+    else:
+        lanes = power(32, 4)
+        threads = lanes * shares
+    is_cached = rounds is not None and rng.random() < 0.5 and machine.target.backend != "spirv"
+    height = 1 if is_cached or (kind == "columns" and shares > 1) else height
+    schedule = Schedule(
+        kind, threads, lanes, depth, vector, height, shares, blocks, rounds, levels, is_cached, "forced"
+    )
+    is_split = schedule.chunks(nest.length) != 1
+    is_subtree = shares != 3 or not (is_split or blocks > 1)
+    if not is_subtree or (is_split and (blocks == 3 or (kind == "columns" and height > 1))):
+        return random_schedule(rng, nest, machine)
+    return schedule
+
+
+@contextmanager
+def random_schedules(rng):
+    with mock.patch.object(choose, "choose", lambda nest, machine: random_schedule(rng, nest, machine)):
+        yield
