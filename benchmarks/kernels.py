@@ -12,7 +12,6 @@ import sys
 from functools import cache, partial
 from itertools import product
 from pathlib import Path
-from statistics import median
 
 import torch
 
@@ -20,6 +19,7 @@ import nvcc
 import triton_peers
 from figures import FIGURES, line_charts, markdown_table
 from reducegen import ops
+from timing import microseconds
 
 ELEMENTS = 1 << 27
 ROW_LENGTHS = (32, 128, 1000, 1024, 8192, 32768, 50257, 131072)
@@ -50,21 +50,6 @@ def library():
 
 def call(name, *arguments):
     getattr(library(), name)(*(ctypes.c_size_t(a if isinstance(a, int) else a.data_ptr()) for a in arguments))
-
-
-def microseconds(arms, inputs, samples=9):
-    """GPU time for each call: one on each input, queued behind a delay so that the host's cost is hidden."""
-    times = {name: [] for name in arms}
-    for _, (name, arm) in product(range(samples + 1), arms.items()):
-        before, after = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        torch.cuda._sleep(300_000 * len(inputs))
-        before.record()
-        for x in inputs:
-            arm(x)
-        after.record()
-        after.synchronize()
-        times[name].append(before.elapsed_time(after) * 1e3 / len(inputs))
-    return {name: median(samples[1:]) for name, samples in times.items()}
 
 
 def random(*shape):
