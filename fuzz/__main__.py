@@ -1,4 +1,4 @@
-"""python -m fuzz kernels | text | replay"""
+"""python -m fuzz kernels | conditions | text | replay"""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ import typer
 
 from fuzz.campaign import Campaign, Job
 from fuzz.chains import generate_chains
+from fuzz.conditions import generate_condition
 from fuzz.programs import generate
 from fuzz.trials import Trial, attempt
 from reducegen.cli.output import print_table
@@ -68,6 +69,22 @@ def text(
     """Give mutated .rk and PTX text to the compiler and the prover."""
     campaign, seeds = Campaign(folder, shrink_seconds), range(seed, seed + count)
     _run(campaign, (partial(campaign.text, s, language) for s in seeds for language in ("rk", "ptx")), workers, seconds)
+
+
+@app.command()
+def conditions(count: Annotated[int, typer.Option(help="Kernels.")] = 1000, seed: Seed = 0) -> None:
+    """Compare the uniformity analysis with every thread's own way through random conditions and loops."""
+    tried, accepted = Counter[str](), Counter[str]()
+    for case in map(generate_condition, range(seed, seed + count)):
+        kind = "divergent" if not case.is_uniform else "uniform" if case.is_exhaustive else "uniform on every sample"
+        tried[kind] += 1
+        if case.is_accepted():
+            accepted[kind] += 1
+            if not case.is_uniform:
+                print(f"// divergent on {case.arch}, but accepted\n{case.source}")
+    rows = ([kind, n, accepted[kind], f"{accepted[kind] / n:.1%}"] for kind, n in sorted(tried.items()))
+    print_table([["", "tried", "accepted", ""], *rows])
+    raise typer.Exit(bool(accepted["divergent"]))
 
 
 @app.command()

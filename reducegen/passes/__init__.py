@@ -20,7 +20,7 @@ __all__ = ["Options", "Tune", "lower", "specialise"]
 
 def lower(kernel: Kernel, options: Options) -> tuple[Kernel, tuple[Site, ...]]:
     """The kernel in primitives that its target has, and what was decided on the way."""
-    check_convergence(kernel, options.target)
+    kernel = check_convergence(kernel, options.target)
     kernel = _verified(expand_wide_scopes(kernel), kernel)
     kernel = _verified(gather_independent_reductions(kernel, options), kernel)
     kernel, sites = lower_collectives(kernel, options)

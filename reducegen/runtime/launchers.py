@@ -18,7 +18,6 @@ from reducegen.ir.types import BOOL, F32, F64, Number
 from reducegen.passes.assumptions import size_class, vector_arrays, vector_dimensions
 from reducegen.runtime.binding.arguments import integer_type
 from reducegen.runtime.binding.dimensions import size_sources
-from reducegen.runtime.binding.grid import LARGEST_GRID
 from reducegen.runtime.binding.launch import read_scalar
 from reducegen.runtime.binding.overlap import refuse_overlap
 from reducegen.runtime.binding.params import read_params
@@ -163,7 +162,7 @@ class _Launcher:
         faults = [f"{f.name(size)} < 0" for size in dict.fromkeys(sizes) if size not in bare]
         for array, at in self.given.items():
             faults += [f"n{at}_{axis} != {f.name(size)}" for axis, size in enumerate(array.shape)]
-        fits = " and ".join(f"0 <= {axis} <= {limit}" for axis, limit in zip("xyz", LARGEST_GRID, strict=True))
+        fits = " and ".join(f"0 <= {axis} <= {most}" for axis, most in zip("xyz", kernel.largest_grid, strict=True))
         return [*faults, f"not ({fits} or min(grid) == 0)", *[f"x % {kernel.cluster}"] * (kernel.cluster > 1)]
 
     def _refuse_overlaps(self) -> None:

@@ -1,4 +1,4 @@
-"""Users' combiners, segmented scans, blocks of any shape, and who may reach a collective."""
+"""Users' combiners, segmented scans, and blocks of any shape."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,7 @@ import pytest
 import oracle
 import reducegen
 from oracle import DTYPES, assert_same, hard_values
-from reducegen import CompileError, LaunchError
+from reducegen import LaunchError
 from support import per_thread
 
 # A float step that neither commutes nor quite associates, so that any other order shows in the bits.
@@ -114,63 +114,6 @@ class TestInputsThatOtherLibrariesGotWrong:
 
 def kernel(body, block=128):
     return f"kernel k(x: i32[n], y: out i32[n], flag: bool) grid(4) block({block}) {{\n{body}\n}}"
-
-
-@pytest.mark.parametrize(
-    "control, call",
-    [
-        ("if global_id.x < n {", "block.reduce_add(1)"),
-        ("if subgroup.lane < 16 {", "subgroup.reduce_add(1, 4)"),
-        ("if subgroup.id == 0 {", "block.inclusive_add(1)"),
-        ("if thread_id.x / 16 == 0 {", "subgroup.ballot(flag)"),
-        ("if x[thread_id.x] > 0 {", "subgroup.shuffle(1, 0)"),
-        ("for i in range(thread_id.x, n, 128) {", "block.reduce_add(1)"),
-        ("if thread_id.x > 5 { return; } {", "subgroup.reduce_add(1)"),
-        ("for i in range(n) { if x[thread_id.x] == i { break; }", "subgroup.reduce_add(1)"),
-        ("for i in range(n) { if x[thread_id.x] == i { continue; }", "subgroup.reduce_add(1)"),
-        ("var v = 0; if thread_id.x == 0 { v = 1; } if v == 0 {", "block.reduce_add(1)"),
-        ("if subgroup.reduce_all_add(thread_id.x, 3) > 9 {", "subgroup.reduce_add(1)"),
-        ("if block_id.x == 0 {", "grid.reduce_add(1)"),
-    ],
-)
-def test_a_collective_under_divergent_control_is_refused(control, call):
-    with pytest.raises(CompileError, match="divergent control") as raised:
-        reducegen.compile(kernel(f"{control}\ny[0] = i32({call}); }}"))
-    message = str(raised.value)
-    assert message.startswith("<source>:3:")
-    assert "<source>:2:" in message
-    assert "let v = if i < n { x[i] } else {" in message
-
-
-def test_thread_id_does_not_name_a_subgroup_in_a_ragged_block():
-    with pytest.raises(CompileError, match="divergent control"):
-        reducegen.compile(kernel("if thread_id.x / subgroup.size == 0 { let v = subgroup.reduce_add(1); }", "48, 2"))
-
-
-def test_a_cluster_may_branch_on_its_own_number_alone():
-    source = (
-        "kernel k() grid(8) block(32) cluster(4) {{ if block_id.x / {} == 0 {{ let v = cluster.reduce_add(1); }} }}"
-    )
-    assert len(reducegen.compile(source.format(4), "sm_90").explain()) == 1
-    with pytest.raises(CompileError, match="divergent control"):
-        reducegen.compile(source.format(2), "sm_90")
-
-
-@pytest.mark.parametrize(
-    "condition, scope, holds",
-    [
-        ("flag && n > 3 && x[0] == 0", "block", lambda at: at >= 0),
-        ("block_id.x % 2 == 1", "block", lambda at: at // 128 % 2 == 1),
-        ("block.reduce_all_max(x[global_id.x]) < 300", "block", lambda at: at < 256),
-        ("subgroup.id == 2", "subgroup", lambda at: at // 32 % 4 == 2),
-        ("thread_id.x / subgroup.size < 3", "subgroup", lambda at: at % 128 < 96),
-        ("subgroup.any(x[global_id.x] == 70)", "subgroup", lambda at: at // 32 == 2),
-    ],
-)
-def test_uniform_conditions_are_fine(on, condition, scope, holds):
-    x = np.arange(512, dtype="i4")
-    module = on.compile(kernel(f"y[global_id.x] = if {condition} {{ {scope}.reduce_all_add(1) }} else {{ 0 }};"))
-    assert module.k(x, True).tolist() == (holds(x) * (128 if scope == "block" else 32)).tolist()
 
 
 @pytest.mark.parametrize("device", ["cpu", "reference"])

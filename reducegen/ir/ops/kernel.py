@@ -9,6 +9,8 @@ from reducegen.ir.ops.memory import Atomic, Fence, Load, Store
 from reducegen.ir.ops.operation import Region, Scope
 from reducegen.ir.ops.values import Array, Value
 
+LARGEST_GRID = 2**31 - 1, 65535, 65535
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Argument:
@@ -48,6 +50,7 @@ class Kernel:
     # The passes set this, once they have guarded each one.
     is_guarded: bool = False
     dynamic_shared_bytes: int = 0  # if any, the launch supplies them, and they hold every shared array but scratch
+    largest_grid: tuple[int, int, int] = LARGEST_GRID  # less, if an index that guards a collective may then wrap
 
     @property
     def launch_parameters(self) -> tuple[Array | Argument, ...]:
