@@ -3,7 +3,8 @@
 A mailbox starts with two transaction barriers, and then has two rooms; runs take them in turn. A block's first thread
 sets its barriers up, and announces that. To send, it writes its slot in each block's room and updates that block's
 barrier, which releases. Every thread waits on its own block's barrier, and reads the room. The first word stands for a
-barrier or a slot, and the first and last threads for the readers.
+barrier or a slot, and the first and last threads for the readers. No data bears on any of this, so the first cluster of
+a batch stands for the others.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from functools import reduce
 import numpy as np
 
 from reducegen.ir.ops import Array, ClusterBarrier, ClusterGather
-from reducegen.sim.clocks import Clock, join
+from reducegen.sim.clocks import EMPTY, Clock, join
 from reducegen.sim.history import READ, WRITE, Use, Verb
 from reducegen.sim.memory import Memory
 from reducegen.sim.scalars import Data
@@ -26,19 +27,20 @@ class Mailboxes:
     def __init__(self, memory: Memory) -> None:
         self.memory, self.threads, self.ordering = memory, memory.threads, memory.races.compilers
         self.cluster = self.threads.kernel.cluster
-        self.announced: dict[int, Clock] = {}
+        self.announced = EMPTY
 
     def barrier(self, op: ClusterBarrier, mask: Data) -> None:
-        rows = self.threads.rows(mask)
+        rows = self._watched(mask)
         if op.step == "announce":
             for mailbox in self.memory.analysis.mailboxes:
                 self._access(op, mailbox, WRITE, rows[:, None], 0, rows[:, None], np.array([0, _BARRIER_WORDS]))
-            self.announced |= self._release(rows) if op.order.releases else {}
+            if rows.size and op.order.releases:
+                self.announced = self._release(rows)
         elif op.order.acquires:
             self._acquire(rows, self.announced)
 
     def gather(self, op: ClusterGather, runs: Data, mask: Data) -> None:
-        rows = self.threads.rows(mask)
+        rows = self._watched(mask)
         own, senders = rows[:, None, None], np.arange(self.cluster)[:, None]
         turn, words = np.broadcast_to(runs, self.threads.shape)[own, 0] % 2, len(op.operands) - 1
         peers = own - own % self.cluster + senders
@@ -55,7 +57,11 @@ class Mailboxes:
         self._access(op, op.mailbox, Use(Verb.READ, Reach.CLUSTER), own, readers, own, turn * _BARRIER_WORDS)
         self._access(op, op.mailbox, READ, own, readers, own, slot(senders))
         if self.threads.kernel.threads <= self.threads.subgroup_size:  # a lone subgroup meets as part of the gather
-            self.ordering.barrier(rows + self.threads.places.start)
+            self.ordering.barrier(self.threads.rows(mask) + self.threads.places.start)
+
+    def _watched(self, mask: Data) -> Data:
+        rows = self.threads.rows(mask)
+        return rows[: self.cluster] if rows[0] == 0 else rows[:0]
 
     def _access(
         self,
@@ -72,14 +78,10 @@ class Mailboxes:
         elements, numbers = np.broadcast_arrays(owners * history.shape[0] + words, self.memory.numbers[rows, ranks])
         races.check(races.visit(history, use, op.span, elements.ravel(), numbers.ravel()))
 
-    def _release(self, rows: Data) -> dict[int, Clock]:
-        """By the first row of each cluster: the joined clocks of its blocks' first threads."""
-        return {
-            cluster[0]: reduce(join, (self.ordering.release(self.threads.places[row], 0) for row in cluster))
-            for cluster in rows.reshape(-1, self.cluster).tolist()
-        }
+    def _release(self, rows: Data) -> Clock:
+        """The joined clocks of the blocks' first threads."""
+        return reduce(join, (self.ordering.release(self.threads.places[row], 0) for row in rows.tolist()), EMPTY)
 
-    def _acquire(self, rows: Data, clocks: dict[int, Clock]) -> None:
+    def _acquire(self, rows: Data, clock: Clock) -> None:
         for row in rows.tolist():
-            if clock := clocks.get(row - row % self.cluster):
-                self.ordering.acquire_in_every_thread(self.threads.places[row], clock)
+            self.ordering.acquire_in_every_thread(self.threads.places[row], clock)
