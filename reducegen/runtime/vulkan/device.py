@@ -18,7 +18,7 @@ from reducegen.runtime.code import Code, as_code
 from reducegen.runtime.packing import packed
 from reducegen.runtime.protocol import DeviceName
 from reducegen.runtime.vulkan.adapters import RECONVERGENCE, Adapter, bindings, reporting
-from reducegen.runtime.vulkan.probes import roll_call, with_watched_loops
+from reducegen.runtime.vulkan.probes import repeated_ordering, roll_call, uneven_fences, with_watched_loops
 from reducegen.runtime.vulkan.queue import Pipeline, Queue
 from reducegen.runtime.vulkan.requirements import check_kernel, check_launch
 from reducegen.sim.scalars import Data
@@ -53,6 +53,7 @@ class VulkanDevice:
             watched = with_watched_loops(kernel) if self._may_cut_loops else kernel
             pipeline = self._load(watched, options.target, options.fast_math)
             self._check_subgroups(kernel, options.target)
+            self._check_fences(kernel, options.target)
             self._pipelines[compiled] = pipeline
         scalars = [item for item in (*kernel.parameters, *kernel.dimensions) if isinstance(item, Argument)]
         words = np.array([launch.arguments[scalar.name].bits for scalar in scalars], np.uint64)
@@ -77,14 +78,25 @@ class VulkanDevice:
         if (threads, size) in self._sound_blocks:
             return
         probe, expected = roll_call(threads, size, kernel.span)
-        found = np.zeros_like(expected)
-        with reporting(f"run a check before `{kernel.name}`"):
-            self._queue.dispatch(self._load(probe, target), (1, 1, 1), [(found[:0], False), (found, True)])
-        if not np.array_equal(found, expected):
+        if not self._passes(probe, expected, kernel, target):
             message = f"{self.adapter.name} does not run {threads} threads as consecutive subgroups of {size} lanes"
             hint = f"make the block a multiple of {size}" if threads % size else "its driver reports the wrong size"
             raise LaunchError(message, kernel.span, hint=hint)
         self._sound_blocks.add((threads, size))
+
+    def _check_fences(self, kernel: Kernel, target: Target) -> None:
+        """Mesa 22's lavapipe counts a fence as a barrier, so subgroups that pass different numbers fall out of step."""
+        op = repeated_ordering(kernel) if kernel.threads > target.subgroup_size else None
+        if op and not self._passes(*uneven_fences(target.subgroup_size, kernel.span), kernel, target):
+            message = f"{self.adapter.driver} takes a release, an acquire or a fence in a loop for a barrier"
+            hint = "make it relaxed, with a `fence()` outside the loop; or give the block only one subgroup"
+            raise LaunchError(message, op.span, hint=hint)
+
+    def _passes(self, probe: Kernel, expected: Data, kernel: Kernel, target: Target) -> bool:
+        found = np.zeros_like(expected)
+        with reporting(f"run a check before `{kernel.name}`"):
+            self._queue.dispatch(self._load(probe, target), (1, 1, 1), [(found[:0], False), (found, True)])
+        return np.array_equal(found, expected)
 
 
 @cache

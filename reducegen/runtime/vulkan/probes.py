@@ -9,7 +9,24 @@ import numpy as np
 
 from reducegen.errors import Span
 from reducegen.ir.builder import Builder
-from reducegen.ir.ops import TRUE, Array, Const, Kernel, Loop, Op, Operand, Region, Value, Vote
+from reducegen.ir.ops import (
+    TRUE,
+    Array,
+    Atomic,
+    Barrier,
+    Const,
+    Fence,
+    Kernel,
+    Load,
+    Loop,
+    Op,
+    Operand,
+    Region,
+    Store,
+    Value,
+    Vote,
+    walk,
+)
 from reducegen.ir.rewrite import Rewriter
 from reducegen.ir.types import I64, U32, U64
 from reducegen.sim.scalars import Data
@@ -25,6 +42,36 @@ def roll_call(threads: int, subgroup_size: int, span: Span) -> tuple[Kernel, Dat
     kernel = Kernel("roll_call", (array,), (), (threads, 1, 1), 1, Region(()), b.region(), (), span)
     counts = (min(subgroup_size, threads - rank + rank % subgroup_size) for rank in range(threads))
     return kernel, np.array([(1 << count) - 1 for count in counts], np.uint64)
+
+
+def uneven_fences(subgroup_size: int, span: Span) -> tuple[Kernel, Data]:
+    """A kernel whose second subgroup passes more fences than its first before a barrier, and what it must write."""
+    threads = 2 * subgroup_size
+    b, array = Builder(span), Array("arrived", U32, (Const(I64, 2 * threads),), "inout", span)
+    rank = b.convert(b.coordinate("thread_id"), I64)
+    rounds = b.variable(Const(I64, 0))
+
+    def one_round() -> Operand:
+        b.fence()
+        b.variables[rounds] = b.add(b.variables[rounds], 1)
+        return b.lt(b.variables[rounds], rank)
+
+    b.loop(one_round, [rounds])
+    b.store(array, [rank], [Const(U32, 1)])
+    b.emit(Barrier(span=span))
+    b.store(array, [b.add(rank, threads)], b.load(array, [b.xor(rank, subgroup_size)]))
+    kernel = Kernel("uneven_fences", (array,), (), (threads, 1, 1), 1, Region(()), b.region(), (), span)
+    return kernel, np.ones(2 * threads, np.uint32)
+
+
+def repeated_ordering(kernel: Kernel) -> Op | None:
+    """The first release, acquire or fence in a loop. A float add is a loop of compare-and-swaps."""
+    looped = (op for loop in walk(kernel.body) if isinstance(loop, Loop) for op in walk(loop.body))
+    adds = (op for op in walk(kernel.body) if isinstance(op, Atomic) and op.operator == "add")
+    for op in (*looped, *(op for op in adds if op.array.element.is_float)):
+        if isinstance(op, Load | Store | Atomic | Fence) and (op.order.acquires or op.order.releases):
+            return op
+    return None
 
 
 def with_watched_loops(kernel: Kernel) -> Kernel:
