@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache, partial
 
 from reducegen.ir.ops import (
     Array,
@@ -32,10 +32,11 @@ from reducegen.sim.waits import Waits
 
 
 class Analysis:
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: Kernel, subgroup_size: int) -> None:
+        self.subgroup_size = subgroup_size
         self.kernel, self.program, self.program_of = kernel, Program(kernel.body), cache(Program)
         self.dependence = Dependence(self.program)
-        self.waits = Waits(self.dependence)
+        self.waits, self.waits_given = Waits(self.dependence), cache(partial(Waits, self.dependence))
         ops = dict(self.program.operations())
         self.meetings = {at: scope for at, op in ops.items() if (scope := _meeting(op))}  # who must arrive together
         self.accesses = {at: op for at, op in ops.items() if isinstance(op, Load | Store | Atomic | PredicatedStore)}
@@ -55,6 +56,12 @@ class Analysis:
         """Whether what one block does may depend on how far another has come."""
         return any(op.array.access in ("out", "inout") for op in (*self.observers, *self.peeks))
 
+    @property
+    def has_only_relaxed_updates(self) -> bool:
+        """Whether the author's only atomics are updates, all relaxed."""
+        own = (op for op in self.atomics.values() if not is_compilers(op.array))
+        return not self.fences and all(isinstance(op, Atomic) and op.order is Order.RELAXED for op in own)
+
     def _peeks(self) -> set[Load]:
         """Plain reads that an update of the same array follows before any barrier, as in an `atomic_cas` loop.
 
@@ -71,9 +78,32 @@ class Analysis:
                 peeks[op] = at
         if not peeks:
             return set()
-        conditions = (condition for at in self.meetings for condition in self.dependence.conditions(at))
-        steering = self.dependence.reads(self.dependence.slice(conditions, range(len(self.program.steps)), _is_agreed))
+        steering = {read for scope in set(self.meetings.values()) for read in self._steering(scope)}
         return {op for op, at in peeks.items() if op not in steering and not self._ends_a_wait(op, at)}
+
+    def _steering(self, scope: Scope) -> set[Load | Atomic]:
+        """The reads that decide whether a thread joins a meeting of this scope."""
+        meetings = (at for at, met in self.meetings.items() if met is scope)
+        conditions = (condition for at in meetings for condition in self.dependence.conditions(at))
+        whole = range(len(self.program.steps))
+        return self.dependence.reads(self.dependence.slice(conditions, whole, partial(self._is_agreed, scope)))
+
+    def _is_agreed(self, scope: Scope, op: Op) -> bool:
+        """Whether the threads of a scope get this result from each other, whatever each of them has read."""
+        is_one_subgroup = scope is Scope.SUBGROUP or self.kernel.threads <= self.subgroup_size
+        if isinstance(op, Mark):
+            return op.direction == "out" and (is_one_subgroup or op.site in self._sites_with_barriers)
+        return isinstance(op, Collective) or (is_one_subgroup and isinstance(op, Vote | ShuffleCall))
+
+    @cached_property
+    def _sites_with_barriers(self) -> set[int]:
+        sites, site = set(), -1
+        for _, op in self.program.operations():
+            if isinstance(op, Mark):
+                site = op.site if op.direction == "in" else -1
+            elif isinstance(op, Barrier):
+                sites.add(site)
+        return sites
 
     def _ends_a_wait(self, read: Load, at: int) -> bool:
         """Whether a loop reads the same element until it changes, and has no update of that array."""
@@ -103,8 +133,8 @@ class Analysis:
 
 
 @lru_cache(maxsize=16)
-def analyse(kernel: Kernel) -> Analysis:
-    return Analysis(kernel)
+def analyse(kernel: Kernel, subgroup_size: int) -> Analysis:
+    return Analysis(kernel, subgroup_size)
 
 
 def is_atomic(op: Load | Store | Atomic | PredicatedStore) -> bool:
@@ -125,8 +155,3 @@ def _meeting(op: Op) -> Scope | None:
         case Barrier() | ClusterBarrier():
             return Scope.BLOCK
     return Scope.SUBGROUP if Effect.CONVERGENT in op.effects else None
-
-
-def _is_agreed(op: Op) -> bool:
-    """The threads get this result from each other, whatever each of them has read."""
-    return isinstance(op, Collective | Vote | ShuffleCall) or (isinstance(op, Mark) and op.direction == "out")

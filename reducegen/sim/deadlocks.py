@@ -24,9 +24,13 @@ from reducegen.sim.threads import Fault
 _RETURNS = 3  # a random schedule may come back to a state by chance
 
 
+class StarvationError(Fault):
+    """A deadlock while some blocks have no room to start."""
+
+
 class Watchdog:
     def __init__(self, memory: GlobalMemory) -> None:
-        self.memory, self.analysis = memory, memory.analysis
+        self.memory = memory
         self.reset()
 
     def reset(self) -> None:
@@ -46,6 +50,7 @@ class Watchdog:
         return self.seen[digest.digest()] >= _RETURNS
 
     def _state(self, batches: Sequence[Batch]) -> Iterator[Data]:
+        yield np.array([len(self.memory.hits)])
         for storage in (*self.memory.storage.values(), *(s for batch in batches for s in batch.memory.shared.values())):
             if storage.polled is not None:
                 yield bits_of(storage.buffer.flat)[storage.polled]
@@ -55,7 +60,7 @@ class Watchdog:
                 for mask in (cohort.members, cohort.mask, *(frame.outer for frame in cohort.frames)):
                     yield np.broadcast_to(mask, batch.threads.shape)
                 if outermost := next((frame.op for frame in cohort.frames if isinstance(frame.op, Loop)), None):
-                    state = self.analysis.waits.state(outermost)
+                    state = self.memory.waits.state(outermost)
                     for value in cohort.program.live(cohort.at):
                         if value in state and value in cohort.values:
                             yield batch.threads.among(bits_of(cohort.values[value].data), cohort.members)
@@ -81,7 +86,7 @@ def endless_wait(cohorts: Sequence[Cohort], analysis: Analysis, capacity: int, u
     if has_left or not (unstarted or (entered == cohort.members).all()):
         hints.append("The lanes of a subgroup move together, so one cannot wait for another")
     message = f"deadlock: {threads.first(cohort.mask)} waits for ever in this loop"
-    return Fault(message, loop.span, hint=". ".join(hints), notes=notes)
+    return (StarvationError if unstarted else Fault)(message, loop.span, hint=". ".join(hints), notes=notes)
 
 
 def _culprit(cohort: Cohort, analysis: Analysis) -> Loop:

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
-from reducegen.errors import LaunchError
+from reducegen.errors import CompileWarning, LaunchError
 from reducegen.ir.fold import evaluate
 from reducegen.ir.ops import Array, Const, Kernel, Value
 from reducegen.sim.analysis import analyse
 from reducegen.sim.buffers import check_layout
+from reducegen.sim.deadlocks import StarvationError
 from reducegen.sim.interpreter import Settings
 from reducegen.sim.scalars import Data
 from reducegen.sim.scheduler import Scheduler
@@ -40,7 +43,7 @@ def execute(
 
     Each flat array in `writers` gets, for each element, the number of the last thread that wrote it.
     """
-    geometry, analysis, known = Geometry(kernel, subgroup_size, grid), analyse(kernel), dict(arguments)
+    geometry, analysis, known = Geometry(kernel, subgroup_size, grid), analyse(kernel, subgroup_size), dict(arguments)
     if (threads := geometry.blocks * kernel.threads) > _MOST_THREADS:
         message = f"the grid has {threads} threads, but the CPU executor runs at most {_MOST_THREADS}"
         raise LaunchError(message, kernel.span, hint="try the kernel on smaller arrays")
@@ -49,8 +52,8 @@ def execute(
     for array, view in arrays.items() if kernel.is_guarded else ():
         check_layout(array, view, known)
 
-    def run(schedule: Schedule, is_first: bool, most_steps: float = math.inf) -> Scheduler:
-        noted, settings = _for_kernel(kernel, writers or {}) if is_first else {}, Settings(most_rounds, is_first)
+    def run(schedule: Schedule, settings: Settings, most_steps: float = math.inf) -> Scheduler:
+        noted = _for_kernel(kernel, writers or {}) if settings.gives_results else {}
         scheduler = Scheduler(analysis, geometry, schedule, known, arrays, noted, settings)
         try:
             with np.errstate(all="ignore"):
@@ -64,16 +67,35 @@ def execute(
     first, *others = schedules or (Schedule(), *_TRIALS * has_trials)
     written = [view for array, view in arrays.items() if array.access != "in" and others]
     inputs = [view.copy() for view in written]
-    whole = run(first, True)
-    results = [view.copy() for view in written]
+    trial, whole = Settings(most_rounds, prints=False, gives_results=False), None
     try:
-        for schedule in others:
-            _assign(written, inputs)
-            # In step, a trial needs as long as a batch did to get as far.
-            batch = whole.steps // math.ceil(geometry.blocks / whole.capacity) if schedule.is_in_step else 0
-            run(schedule, False, _TRIAL_STEPS + batch if has_trials else math.inf)
+        whole = run(first, Settings(most_rounds))
+        with _restoring(written):
+            for schedule in others:
+                _assign(written, inputs)
+                # In step, a trial needs as long as a batch did to get as far.
+                batch = whole.steps // math.ceil(geometry.blocks / whole.capacity) if schedule.is_in_step else 0
+                run(schedule, trial, _TRIAL_STEPS + batch if has_trials else math.inf)
+    except StarvationError as deadlock:
+        if not (has_trials and analysis.has_only_relaxed_updates):
+            raise
+        # Such kernels have been written to count on a small grid being resident all at once.
+        _assign(written, inputs)
+        try:
+            run(first, Settings(most_rounds, prints=whole is None, is_in_lock_step=True))
+        except Fault:
+            raise deadlock from None
+        message = "this wait ends only if enough blocks are resident at once"
+        warnings.warn(CompileWarning(message, deadlock.span or kernel.span, hint=deadlock.hint), stacklevel=1)
+
+
+@contextmanager
+def _restoring(views: Sequence[Data]) -> Iterator[None]:
+    saved = [view.copy() for view in views]
+    try:
+        yield
     finally:
-        _assign(written, results)
+        _assign(views, saved)
 
 
 def _assign(views: Sequence[Data], values: Sequence[Data]) -> None:

@@ -66,7 +66,9 @@ _Passage = Mark | RowMove | Shuffle | ShuffleCall | ClusterGather | Print | Asse
 @dataclass(frozen=True, slots=True)
 class Settings:
     most_rounds: int | None
-    prints: bool
+    prints: bool = True
+    gives_results: bool = True
+    is_in_lock_step: bool = False  # no subgroup leaves a loop before all that are resident do
 
 
 class Interpreter:

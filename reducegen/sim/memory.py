@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from reducegen.ir.ops import Array, Atomic, Barrier, Fence, Load, Order, PredicatedStore, Store
+from reducegen.ir.ops import Array, Atomic, Barrier, Fence, Load, Op, Order, PredicatedStore, Store
 from reducegen.sim.analysis import Analysis, is_compilers
 from reducegen.sim.atomics import apply_atomic
 from reducegen.sim.buffers import Buffer
@@ -42,6 +42,14 @@ class GlobalMemory:
         self.analysis, self.writers, self.races = analysis, writers, RaceDetector(analysis, stamps)
         self.storage = {array: Storage(array, Buffer.of(view), 1, analysis) for array, view in arrays.items()}
         self.changes = 0  # to elements that are polled, shared ones too
+        self.hits: frozenset[Op] = frozenset()  # the writes that have reached such an element
+        self.waits = analysis.waits_given(self.hits)
+
+    def note_hit(self, op: Op, has_changed: bool) -> None:
+        self.changes += has_changed
+        if op not in self.hits:
+            self.hits |= {op}
+            self.waits = self.analysis.waits_given(self.hits)
 
 
 class Memory:
@@ -69,7 +77,7 @@ class Memory:
             if op.order is not Order.PLAIN:
                 self._synchronise(op, visit, False)
             self.races.check(visit, remember=not (self.is_in_step and op in self.analysis.last_reads))
-            if storage.polled is not None and op in self.analysis.waits.polls:
+            if storage.polled is not None and op in self.common.waits.polls:
                 storage.polled[self.threads.among(offsets, mask) + position] = True
         return [storage.buffer.flat[offsets + position] for position in range(count)]
 
@@ -99,7 +107,7 @@ class Memory:
         visit = self._visit(access, _atomic(Verb.UPDATE, op), elements)
         self._synchronise(op, visit, found == given[0] if op.operator == "cas" else True)
         self.races.check(visit)
-        if storage.polled is not None and op in self.analysis.waits.polls:
+        if storage.polled is not None and op in self.common.waits.polls:
             storage.polled[offsets] = True
         self._note_writes(access, elements, offsets, before)
         result = np.zeros(threads.shape, found.dtype)
@@ -145,9 +153,9 @@ class Memory:
 
     def _note_writes(self, access: Access, elements: Data, offsets: Data, before: Data) -> None:
         array, storage = access.op.array, self.storage[access.op.array]
-        if storage.polled is not None:
+        if storage.polled is not None and (polled := storage.polled[offsets]).any():
             changed = before != bits_of(storage.buffer.flat)[offsets]
-            self.common.changes += bool((changed & storage.polled[offsets]).any())
+            self.common.note_hit(access.op, bool((changed & polled).any()))
         if array in self.common.writers:
             numbers = self.threads.block * self.threads.kernel.threads + self.threads.rank
             self.common.writers[array][elements] = self.threads.among(numbers, access.mask)

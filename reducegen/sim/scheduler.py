@@ -63,7 +63,7 @@ class Scheduler:
         threads = max(kernel.threads, self.geometry.subgroup_size)
         most = max(min(_THREADS_AT_ONCE // threads, _SHARED_ELEMENTS_AT_ONCE // max(shared, 1)), 1)
         waits = self.analysis.waits.polling and self.analysis.blocks_communicate
-        return min(most, _WAITING_BLOCKS_AT_ONCE) if waits else most
+        return min(most, _WAITING_BLOCKS_AT_ONCE) if waits and not self.settings.is_in_lock_step else most
 
     def run(self, most_steps: float = math.inf) -> None:
         """Gives up, with the arrays half done, after about so many steps."""
@@ -164,7 +164,8 @@ class Scheduler:
             )
             cohort.time_used += cost
         if is_idle or cohort.time_used >= _TIME_SLICE:
-            if done := batch.split(cohort, batch.threads.any_in(Scope.SUBGROUP, cohort.mask)):
+            waiting = batch.threads.any_in(Scope.SUBGROUP, cohort.mask)
+            if not self.settings.is_in_lock_step and (done := batch.split(cohort, waiting)):
                 batch.interpreter.step(done, step)
                 batch.settle(done)
             cohort.is_asleep = True
@@ -173,7 +174,7 @@ class Scheduler:
         """Whether the round that ends has changed nothing that matters, in the threads that go round again."""
         if cohort.changes_seen != self.memory.changes:
             return False
-        state, (again, *following) = self.analysis.waits.state(loop), cohort.read(loop.body.yields)
+        state, (again, *following) = self.memory.waits.state(loop), cohort.read(loop.body.yields)
         return not any(
             ((bits_of(cohort.values[old].data) != bits_of(new.data)) & cohort.mask & again.data).any()
             for old, new in zip(loop.body.parameters, following, strict=True)

@@ -1,20 +1,22 @@
 """Which loops may be waiting for another thread, and which state decides whether they ever end.
 
-A count of the rounds, or a growing delay, is no part of that state unless the loop's end depends on it.
+A count of the rounds, or a growing delay, is no part of that state unless the loop's end depends on it. Nor is what
+the loop writes beside a flag: a write's value counts only once that write has hit a polled element.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Sequence, Set
 from functools import cache
 
-from reducegen.ir.ops import Array, Atomic, Barrier, Effect, Load, Loop, Operand, PredicatedStore, Store, Value
+from reducegen.ir.ops import Array, Atomic, Barrier, Effect, Load, Loop, Op, Operand, PredicatedStore, Store, Value
 from reducegen.sim.dependence import Dependence
 
 
 class Waits:
-    def __init__(self, dependence: Dependence) -> None:
-        self.dependence, self.program = dependence, dependence.program
+    def __init__(self, dependence: Dependence, hits: frozenset[Op] | None = None) -> None:
+        """`hits` are the writes that have hit a polled element. By default any may."""
+        self.dependence, self.program, self.hits = dependence, dependence.program, hits
         self.state = cache(self._state)
         reads = {loop: self._closure(loop, [loop.body.yields[0]], set())[1] for loop in self.program.extents}
         self.reading = {loop for loop, found in reads.items() if found}  # their end depends on what they read
@@ -41,12 +43,17 @@ class Waits:
         while True:
             for at, op in self.program.operations(extent) if arrays else ():
                 if isinstance(op, Store | PredicatedStore | Atomic) and op.array in arrays:
-                    roots += (*op.operands, *self.dependence.conditions(at))
+                    operands = op.operands if self.hits is None or op in self.hits else _address(op)
+                    roots += (*operands, *self.dependence.conditions(at))
             values = self.dependence.slice(roots, extent)
             reads = self.dependence.reads(values)
             if (read := {op.array for op in reads}) <= arrays:
                 return values, reads
             arrays = arrays | read
+
+
+def _address(op: Store | PredicatedStore | Atomic) -> Sequence[Operand]:
+    return op.operands[: len(op.array.shape) + isinstance(op, PredicatedStore)]
 
 
 def _of_writable(reads: Iterable[Load | Atomic]) -> set[Load | Atomic]:

@@ -1,11 +1,16 @@
 """Reductions over a cluster and over the grid."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import reducegen
 from oracle import assert_same, tree
 from reducegen import CompileError, LaunchError
+from reducegen.ir.builder import Builder
+from reducegen.ir.ops import Atomic, Barrier, ClusterBarrier, ClusterGather, Order, Scope
+from reducegen.passes import wide_scopes
 
 COMPOSE = "fn compose(f: (u32, u32), g: (u32, u32)) -> (u32, u32) { return (g.0 * f.0, g.0 * f.1 + g.1); }"
 
@@ -95,3 +100,40 @@ def test_grid_reductions_keep_the_order_of_a_three_dimensional_grid(on):
     a, survivors = np.random.default_rng(2).integers(0, 2**32, (3, 5, 7, 32), "u4"), np.zeros(1, "i4")
     assert module.k(a, survivors).tolist() == [recurrence(a.ravel() | 1, a.ravel())]
     assert survivors.tolist() == [1]
+
+
+GRID_SUM = "kernel k(y: out i32[1]) grid(6) block(THREADS) { y[0] = grid.reduce_add(1); }"
+CLUSTER_SUM = """kernel k(y: out i32[6]) grid(6) block(THREADS) cluster(3) {
+    let sum = cluster.reduce_all_add(1);
+    if thread_id.x == 0 { y[block_id.x] = 2 * sum; }
+}"""
+FAULTS = {
+    "a relaxed ticket": (GRID_SUM, Atomic, {"order": Order.RELAXED}),
+    "a ticket that only releases": (GRID_SUM, Atomic, {"order": Order.RELEASE}),
+    "a ticket that only acquires": (GRID_SUM, Atomic, {"order": Order.ACQUIRE}),
+    "a ticket for one block": (GRID_SUM, Atomic, {"scope": Scope.BLOCK}),
+    "no barrier after the ticket": (GRID_SUM, Barrier, None),
+    "a relaxed announcement": (CLUSTER_SUM, "announce", {"order": Order.RELAXED}),
+    "a relaxed wait for it": (CLUSTER_SUM, "wait", {"order": Order.RELAXED}),
+    "no wait for it": (CLUSTER_SUM, "wait", None),
+    "a relaxed wait for the totals": (CLUSTER_SUM, ClusterGather, {"order": Order.RELAXED}),
+}
+
+
+@pytest.mark.parametrize("threads", [32, 96])
+@pytest.mark.parametrize(("source", "victim", "changes"), FAULTS.values(), ids=FAULTS)
+def test_a_weakened_ordering_is_a_race(source, victim, changes, threads, monkeypatch):
+    class Faulty(Builder):
+        def emit(self, op):
+            if victim != (op.step if isinstance(op, ClusterBarrier) else type(op)):
+                return super().emit(op)
+            return super().emit(replace(op, **changes)) if changes else ()
+
+    def run():
+        return reducegen.compile(source.replace("THREADS", str(threads)), "sm_90", device="cpu").k()
+
+    assert (run() == 6 * threads).all()
+    monkeypatch.setattr(wide_scopes, "Builder", Faulty)
+    with pytest.raises(LaunchError, match="race: ") as caught:
+        run()
+    assert caught.value.hint == "this is a fault in reducegen"
