@@ -20,7 +20,7 @@ from fuzz.programs import generate
 from fuzz.trials import Trial, attempt
 from reducegen.cli.output import print_table
 from reducegen.errors import Error
-from reducegen.runtime import driver
+from reducegen.runtime.cuda import driver
 from reducegen.runtime.devices import DeviceName, choose_target, open_device
 from reducegen.targets import TARGETS, Target, find_target
 from reducegen.targets.nvidia import runs_on

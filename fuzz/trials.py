@@ -21,9 +21,9 @@ from reducegen.ir.ops import APPROXIMATIONS, Argument, Compute, Kernel, Strategy
 from reducegen.ir.types import Scalar
 from reducegen.module import Unit
 from reducegen.passes import Options, Tune
+from reducegen.runtime.binding.launch import plan_launch
 from reducegen.runtime.devices import DeviceName, open_device
 from reducegen.runtime.host import run_on_host
-from reducegen.runtime.launch import plan_launch
 from reducegen.sim.scalars import DTYPES, Data, bits_of
 from reducegen.targets import find_target
 from reducegen.targets.nvidia import capability

@@ -12,8 +12,8 @@ from reducegen.check.inputs import CASES, MOST_ROUNDS, cases_for, made_up, make_
 from reducegen.errors import LaunchError
 from reducegen.ir.ops import Array
 from reducegen.pipeline import Compiled
+from reducegen.runtime.binding.launch import Launch
 from reducegen.runtime.devices import Device
-from reducegen.runtime.launch import Launch
 from reducegen.sim import Fault, execute
 from reducegen.sim.scalars import Data, bits_of
 

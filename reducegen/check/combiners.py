@@ -21,7 +21,7 @@ from reducegen.ir.ops import TRUE, Array, Collective, Const, Kernel, Op, Operand
 from reducegen.ir.rewrite import Rewriter, combine
 from reducegen.ir.types import BOOL, I64, Scalar
 from reducegen.pipeline import Compiled
-from reducegen.runtime.launch import Launch
+from reducegen.runtime.binding.launch import Launch
 from reducegen.sim import DTYPES, Fault, execute
 from reducegen.sim.scalars import Data, bits_of, constant
 

@@ -8,7 +8,7 @@ import numpy as np
 from reducegen.errors import LaunchError
 from reducegen.ir.ops import APPROXIMATIONS, Array, Atomic, Compute, walk
 from reducegen.pipeline import Compiled
-from reducegen.runtime.launch import Launch
+from reducegen.runtime.binding.launch import Launch
 from reducegen.sim import describe_thread
 from reducegen.sim.scalars import Data, bits_of
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from reducegen.ir.ops import Argument, Array, Kernel
 from reducegen.ir.types import BOOL, Scalar
+from reducegen.runtime.binding.launch import Launch, plan_launch
 from reducegen.runtime.host import allocate, layout_of
-from reducegen.runtime.launch import Launch, plan_launch
 from reducegen.sim.scalars import DTYPES, Data
 
 Random = np.random.Generator

@@ -10,7 +10,7 @@ import pytest
 import reducegen
 from reducegen import CompileError
 from reducegen.backends.nvptx.ptxas import to_cubin
-from reducegen.runtime import driver
+from reducegen.runtime.cuda import driver
 from reducegen.targets import find_target
 from reducegen.targets.nvidia import NVIDIA_TARGETS, capability
 from support import EXAMPLES, ROOT, per_thread

@@ -11,8 +11,7 @@ import mutants
 from proof_cases import Case
 from reducegen.backends.nvptx.ptxas import to_cubin
 from reducegen.proof.outcomes import UndefinedError, UnmodelledError
-from reducegen.runtime import driver
-from reducegen.runtime.cuda import Function, open_gpu
+from reducegen.runtime.cuda import Function, driver, open_gpu
 from reducegen.targets import find_target
 from support import Runner
 

@@ -90,7 +90,7 @@ def test_ten_thousand_launches_and_a_thousand_modules_leak_nothing(monkeypatch):
 
 @gpu
 @pytest.mark.parametrize("tool", ["racecheck", "synccheck"])
-def test_compute_sanitizer_finds_nothing_in_the_block_collectives(tool):
+def test_compute_sanitizer_finds_nothing_in_the_block_collectives(tool, tmp_path):
     if not shutil.which("compute-sanitizer"):
         pytest.skip("needs compute-sanitizer")
     command = [
@@ -105,4 +105,5 @@ def test_compute_sanitizer_finds_nothing_in_the_block_collectives(tool):
     clean = subprocess.run(command, capture_output=True, text=True)
     assert (clean.returncode, "all ran" in clean.stdout) == (0, True), clean.stdout + clean.stderr
     if tool == "racecheck":
-        assert subprocess.run(command, capture_output=True, env=os.environ | {"WITHOUT_BARRIERS": "1"}).returncode == 9
+        planted = os.environ | {"WITHOUT_BARRIERS": "1", "REDUCEGEN_CACHE_DIR": str(tmp_path)}  # or it loads sound code
+        assert subprocess.run(command, capture_output=True, env=planted).returncode == 9

@@ -227,7 +227,7 @@ def test_negative_strides(cupy, scale):
         cupy.testing.assert_array_equal(y[view], 2 * x[view])
         cupy.testing.assert_array_equal(ops.sum(x[view], 1), x[view].sum(1))
         with pytest.raises(LaunchError, match="`y` is written, and overlaps `x`"):
-            scale(x[::-1, ::-1][view], x[view], 2)
+            scale(x[view][::-1, ::-1], x[view], 2)
 
 
 def test_numba_arrays(scale):

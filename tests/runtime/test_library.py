@@ -38,7 +38,7 @@ def module():
 
 def test_the_public_names():
     classes = {"Module", "KernelFunction", "SpecialisedCall", "Report", "Error", "CompileError", "LaunchError"}
-    assert set(reducegen.__all__) == {"compile", "CompileWarning", *classes}
+    assert set(reducegen.__all__) == {"compile", "fuse", "FusedFunction", "CompileWarning", *classes}
     assert all(getattr(reducegen, name).__name__ == name for name in reducegen.__all__)
     assert issubclass(CompileError, reducegen.Error)
     assert issubclass(LaunchError, reducegen.Error)

@@ -9,7 +9,7 @@ import numpy as np
 
 from reducegen.errors import Error
 from reducegen.ir.types import BF16, F16, F32, Scalar
-from reducegen.runtime.params import scalar_named
+from reducegen.runtime.binding.params import scalar_named
 from reducegen.sim import DTYPES
 
 Weak: TypeAlias = type[int] | type[float]  # a Python number, which takes the type of the array beside it
