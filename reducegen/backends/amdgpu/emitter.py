@@ -81,6 +81,10 @@ class AmdgpuEmitter(KernelEmitter):
             f"!reqd_work_group_size !{{{sizes}}}"
         )
 
+    def end_window(self) -> None:
+        super().end_window()
+        self.w.call("void", "llvm.amdgcn.sched.barrier", i32(0))
+
     def compute(self, op: Compute, operands: list[Typed]) -> Typed:
         if op.opcode in _APPROXIMATIONS:
             return self.w.call("float", f"llvm.{_APPROXIMATIONS[op.opcode]}.f32", *operands)

@@ -49,6 +49,8 @@ def _binding() -> Any:
 
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
+    # Straight-line strength reduction compares every address with every earlier one. Only GPU targets run it.
+    llvm.set_option("reducegen", "-opt-disable=slsr")
     return llvm
 
 

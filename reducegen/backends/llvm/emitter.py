@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Sequence
-from functools import cached_property, partial, reduce
+from functools import cached_property
 from typing import ClassVar
 
 from reducegen.backends.errors import cannot_spell
@@ -51,6 +52,7 @@ from reducegen.ir.types import BF16, BOOL, F16, Scalar
 from reducegen.targets import Target
 
 _GLOBAL, _SHARED = "ptr addrspace(1)", "ptr addrspace(3)"
+_ACCESSES_IN_A_WINDOW = 128  # more than a GPU keeps in flight for one thread
 
 # The operations that LLVM has no target-neutral form for.
 Primitive = (
@@ -80,6 +82,9 @@ class KernelEmitter(ABC):
         self.pairs = Pairs(self.w)
         self.values: dict[Operand, Typed] = {}
         self.pointers: dict[Array, Typed] = {}
+        self.addends: dict[Typed, list[Typed]] = {}  # of each sum of integers
+        self.carried: set[Typed] = set()  # round a loop
+        self.accesses = Counter[str]()  # in each basic block, since its last window ended
 
     @abstractmethod
     def attributes(self) -> str:
@@ -95,6 +100,10 @@ class KernelEmitter(ABC):
 
     def start(self) -> None:  # noqa: B027
         """Writes what comes before the kernel's first operation."""
+
+    def end_window(self) -> None:
+        """Emits no instruction, but ends the stretch in which LLVM compares each access with every other."""
+        self.w.assembly("void", "", "~{memory}", [], "nounwind")
 
     @classmethod
     def module(cls, kernels: Sequence[Kernel], target: Target, fast_math: bool) -> str:
@@ -150,6 +159,8 @@ class KernelEmitter(ABC):
 
     def region(self, region: Region) -> list[Typed]:
         for op in region.ops:
+            if isinstance(op, (Load, Store, Atomic)):
+                self._count_access()
             self.values.update(zip(op.results, self.operation(op, self.read(op.operands)), strict=True))
         return self.read(region.yields)
 
@@ -198,6 +209,8 @@ class KernelEmitter(ABC):
             return self.pairs.widen(operands[0])
         source, result = op.operands[-1].type, op.results[0].type
         value = scalar_operation(self.w, op.opcode, source, result, operands, self.fast_math)
+        if op.opcode is Opcode.ADD and result.is_integer:
+            self.addends[value] = operands
         return self.opaque(value, result) if self._misleads_llvm(op.opcode, source, result) else value
 
     def _misleads_llvm(self, opcode: Opcode, source: Scalar, result: Scalar) -> bool:
@@ -235,6 +248,7 @@ class KernelEmitter(ABC):
         w.start(head)
         first_phi = len(w.lines)
         phis = [w.let(value.type, f"phi {value.type} [{value.name}, %{before}]") for value in initial]
+        self.carried.update(phis)
         self.values.update(zip(op.body.parameters, self.pairs.split(phis, types), strict=True))
         again, *following = self.region(op.body)
         for line, value in enumerate(self.pairs.join(following), first_phi):
@@ -245,14 +259,29 @@ class KernelEmitter(ABC):
 
     # Memory
 
+    def _count_access(self) -> None:
+        if self.accesses[self.w.label] == _ACCESSES_IN_A_WINDOW:
+            self.end_window()
+            del self.accesses[self.w.label]
+        self.accesses[self.w.label] += 1
+
     def address(self, array: Array, indices: Sequence[Typed]) -> Typed:
-        w, offset, base = self.w, indices[0], self.pointers[array]
+        w, pointer = self.w, self.pointers[array]
         if array.strides:
-            offset = reduce(partial(w.binary, "add"), map(partial(w.binary, "mul"), indices, self.read(array.strides)))
+            terms = zip(indices, self.read(array.strides), strict=True)
+            steps = [w.binary("mul", part, stride) for index, stride in terms for part in self._start_and_offset(index)]
         else:
+            steps = [indices[0]]
             for index, size in zip(indices[1:], self.read(array.shape[1:]), strict=True):
-                offset = w.binary("add", w.binary("mul", offset, size), index)
-        return w.let(base.type, f"getelementptr {_stored_type(array.element)}, {base}, {offset}")
+                steps = [w.binary("add", w.binary("mul", steps[0], size), index)]
+        for step in steps:
+            pointer = w.let(pointer.type, f"getelementptr {_stored_type(array.element)}, {pointer}, {step}")
+        return pointer
+
+    def _start_and_offset(self, index: Typed) -> list[Typed]:
+        """Apart, so that neighbours share the product of their start with the stride."""
+        parts = self.addends.get(index)
+        return parts if parts and (parts[1].is_constant or parts[1] in self.carried) else [index]
 
     def _is_aligned(self, op: Aligned, indices: list[Typed]) -> Typed:
         w = self.w

@@ -24,6 +24,10 @@ class Typed(NamedTuple):
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
 
+    @property
+    def is_constant(self) -> bool:
+        return not self.name.startswith("%")
+
 
 def llvm_type(type: Scalar) -> str:
     return _FLOAT_NAMES.get(type) or f"i{type.bits}"
