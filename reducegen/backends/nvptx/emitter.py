@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property
 from typing import ClassVar, assert_never
 
 from reducegen.backends.errors import cannot_spell
@@ -27,10 +26,8 @@ from reducegen.ir.ops import (
     MatrixProduct,
     NativeReduce,
     Opcode,
-    Operand,
     Order,
     PredicatedStore,
-    Region,
     RowMove,
     Scope,
     Shuffle,
@@ -70,10 +67,6 @@ class NvptxEmitter(KernelEmitter):
     triple = "nvptx64-nvidia-cuda"
     sync_scopes: ClassVar = {Scope.BLOCK: "block", Scope.CLUSTER: "cluster", Scope.GRID: "device"}
 
-    @cached_property
-    def addends(self) -> dict[Operand, tuple[Operand, ...]]:
-        return {}
-
     @property
     def has_scopes(self) -> bool:
         return Feature.SCOPED_FENCE in self.target.features
@@ -108,25 +101,11 @@ class NvptxEmitter(KernelEmitter):
             # PTX's own min and max order the zeros already, which LLVM's expansion would do again.
             number = w.call(operands[0].type, f"llvm.{op.opcode}imumnum.{type}", *operands)
             return w.select(w.binary("fcmp uno", *operands), Typed(number.type, "0x7FF8000000000000"), number)
-        if op.opcode is Opcode.ADD and type.is_integer and type.bits == 32:
-            self.addends[op.results[0]] = op.operands
-        elif op.opcode is Opcode.SELECT and op.operands[2] in self.addends.get(op.operands[1], ()):
+        if op.opcode is Opcode.SELECT and type.bits == 32 and operands[2] in self.addends.get(operands[1], ()):
             # ptxas makes `c ? a + b : b` one predicated add, unless LLVM has turned it into `(c ? a : 0) + b`.
             move = f'call i32 asm "mov.b32 $0, $1;", "=r,r"({operands[1]})'
             operands[1] = w.let("i32", f"{move} nounwind willreturn memory(none)")
         return super().compute(op, operands)
-
-    def region(self, region: Region) -> list[Typed]:
-        """An atomic between two fences becomes one that releases and acquires, which drains the stores only once."""
-        if Feature.SCOPED_FENCE in self.target.features:
-            for before, op, after in zip(region.ops, region.ops[1:], region.ops[2:], strict=False):
-                if isinstance(before, Fence) and isinstance(op, Atomic) and isinstance(after, Fence):
-                    merged = replace(op, order=Order.ACQ_REL)
-                    region = replace(
-                        region,
-                        ops=tuple(merged if kept is op else kept for kept in region.ops if kept not in (before, after)),
-                    )
-        return super().region(region)
 
     def atomic_load(self, op: Load, address: Typed) -> Typed:
         if self.has_scopes:
@@ -145,7 +124,8 @@ class NvptxEmitter(KernelEmitter):
         if op.operator == "add" and op.array.element is F32 and op.array.access != "shared" and not self.fast_math:
             with self._fenced(op):
                 return atomics.exact_float_add(self.w, address, values[0], must_write=op.order.releases)
-        if self.has_scopes and (op.order, op.scope) != (Order.RELAXED, Scope.GRID):
+        is_widest = op.scope is Scope.GRID or op.array.access == "shared"
+        if self.has_scopes and not (op.order is Order.RELAXED and is_widest):
             return atomics.ordered_update(self.w, op, self.kernel.narrowest_scope(op), address, values)
         with self._fenced(op):
             return self.read_modify_write(replace(op, order=Order.RELAXED), address, values, "monotonic")
