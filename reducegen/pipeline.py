@@ -66,9 +66,7 @@ def emit(kind: str | None, kernels: Sequence[Compiled]) -> backends.Code:
             (f"// {stage}\n", getattr(compiled, stage)) for compiled in kernels for stage in ("written", "lowered")
         ]
         return "\n".join(heading + print_kernel(kernel) for heading, kernel in parts)
-    lowered = [
-        (specialise(c, c.lowered.assumptions) if c.lowered.assumptions != _NOTHING else c).lowered for c in kernels
-    ]
+    lowered = [compiled.lowered for compiled in kernels]
     return backends.emit(kind or backends.default_kind(options.target), lowered, options.target, options.fast_math)
 
 

@@ -39,6 +39,7 @@ from reducegen.ir.types import BOOL, F32, I32, I64, Number, Scalar
 Term = Operand | Number  # a bare number takes the type of the operand beside it
 
 _CHEAP_ARM = 6  # arms with this few operations both run, and a select takes the place of the branch
+_MOVES = frozenset({Opcode.SELECT, Opcode.CONVERT, Opcode.BITCAST, Opcode.COPY})
 _RIGHT_IDENTITIES = {Opcode.ADD: 0, Opcode.SUB: 0, Opcode.OR: 0, Opcode.XOR: 0, Opcode.SHL: 0, Opcode.SHR: 0}
 _RIGHT_IDENTITIES |= {Opcode.MUL: 1, Opcode.DIV: 1}
 
@@ -82,19 +83,25 @@ class Builder:
     # Scalars
 
     def compute(self, opcode: Opcode, *terms: Term, type: Scalar | None = None) -> Operand:
-        common = next(term.type for term in reversed(terms) if isinstance(term, Operand))
-        operands = tuple(term if isinstance(term, Operand) else Const.of(common, term) for term in terms)
-        if common.is_narrow_float and opcode not in (Opcode.SELECT, Opcode.CONVERT, Opcode.BITCAST, Opcode.COPY):
+        """Every scalar operation of a kernel comes through here, so it is written for speed."""
+        for term in terms:
+            if isinstance(term, (Value, Const)):
+                common = term.type
+        operands = tuple([term if isinstance(term, (Value, Const)) else Const.of(common, term) for term in terms])
+        if common.is_narrow_float and opcode not in _MOVES:
             wide = self.compute(opcode, *(self.convert(operand, F32) for operand in operands))
             return wide if opcode in COMPARISONS else self.convert(wide, common)
         type = type or (BOOL if opcode in COMPARISONS else common)
-        constants = [operand for operand in operands if isinstance(operand, Const)]
-        if len(constants) == len(operands) and (folded := fold(opcode, type, constants)):
-            return folded
-        last = operands[-1]
-        if isinstance(last, Const) and not common.is_float and _RIGHT_IDENTITIES.get(opcode) == last.bits:
-            return operands[0]
-        return self.emit(Compute(results=(Value(type),), operands=operands, opcode=opcode, span=self.span))[0]
+        if isinstance(last := operands[-1], Const):
+            constants = [operand for operand in operands if isinstance(operand, Const)]
+            if len(constants) == len(operands) and (folded := fold(opcode, type, constants)):
+                return folded
+            if not common.is_float and _RIGHT_IDENTITIES.get(opcode) == last.bits:
+                return operands[0]
+        result = Value(type)
+        self.definitions[result] = op = Compute(results=(result,), operands=operands, opcode=opcode, span=self.span)
+        self.ops.append(op)
+        return result
 
     def add(self, left: Term, right: Term) -> Operand:
         return self.compute(Opcode.ADD, left, right)
@@ -181,24 +188,13 @@ class Builder:
         array: Array,
         indices: Sequence[Operand],
         count: int = 1,
-        coherent: bool = False,
         *,
         order: Order = Order.PLAIN,
         scope: Scope = Scope.GRID,
     ) -> list[Operand]:
         results, at = tuple(Value(array.element) for _ in range(count)), self._indices(indices)
         return list(
-            self.emit(
-                Load(
-                    results=results,
-                    operands=at,
-                    array=array,
-                    coherent=coherent,
-                    order=order,
-                    scope=scope,
-                    span=self.span,
-                )
-            )
+            self.emit(Load(results=results, operands=at, array=array, order=order, scope=scope, span=self.span))
         )
 
     def store(
@@ -265,8 +261,10 @@ class Builder:
         exits: Sequence[Span] = (),
     ) -> list[Operand]:
         """Emits the branch between two arms. Each pair of yields gives a result, and the variables are merged."""
-        changed = [v for v in self.variables if not then.variables[v] == otherwise.variables[v] == self.variables[v]]
-        pairs = [*yields, *((then.variables[v], otherwise.variables[v]) for v in changed)]
+        first, second = then.variables, otherwise.variables
+        touched = [(v, old) for v, old in self.variables.items() if first[v] is not old or second[v] is not old]
+        changed = [v for v, old in touched if not first[v] == second[v] == old]
+        pairs = [*yields, *((first[v], second[v]) for v in changed)]
         both = then.ops + otherwise.ops
         if (self.branch_free or len(both) <= _CHEAP_ARM) and all(map(_can_speculate, both)):
             self.ops += both
@@ -322,4 +320,4 @@ class Builder:
 
 def _can_speculate(op: Op) -> bool:
     """Whether it may run for threads that do not take its arm. `Aligned` stays with the access that it is for."""
-    return not op.effects and not isinstance(op, If | Aligned)
+    return not op.effects and not isinstance(op, (If, Aligned))

@@ -11,10 +11,6 @@ OPERATORS = ("add", "mul", "min", "max", "nanmin", "nanmax", "and", "or", "xor")
 ARG_OPERATORS = ("argmin", "argmax")
 
 
-def carrier(type: Scalar) -> Scalar:
-    return type.carrier
-
-
 def builtin_monoid(operator: str, type: Scalar, span: Span) -> Monoid:
     """`operator` over the carrier of `type`, with the identity of `type` itself."""
     if not type.is_float:

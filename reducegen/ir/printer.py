@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import fields
 
-from reducegen.ir.ops import Array, Compute, Const, Kernel, Monoid, Op, Operand, Region, Value, regions
+from reducegen.ir.ops import Array, Compute, Const, Kernel, Monoid, Op, Operand, Region, Value
 
 _SHOWN_ELSEWHERE = {"results", "operands", "span", "then", "otherwise", "body", "exits", "opcode", "call"}
 
@@ -39,7 +39,7 @@ class _Printer:
             yield f"{indent}with {self.listed(region.parameters)}"
         for op in region.ops:
             yield indent + self.operation(op)
-            for position, inner in enumerate(regions(op)):
+            for position, inner in enumerate(op.regions):
                 if position and (inner.ops or inner.yields):
                     yield f"{indent}else"
                 yield from self.region(inner, indent + "  ")

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from operator import is_not
 
 from reducegen.ir.builder import Builder, Variable
 from reducegen.ir.ops import (
     Compute,
+    Const,
     If,
     Loop,
     Monoid,
@@ -16,7 +18,6 @@ from reducegen.ir.ops import (
     Operand,
     Region,
     Value,
-    regions,
     uses,
     walk,
 )
@@ -31,7 +32,7 @@ class Rewriter:
         self.state: list[Variable] = []  # the pass's own variables, which every loop carries
 
     def read(self, operands: Sequence[Operand]) -> list[Operand]:
-        return [self.replacements.get(operand, operand) for operand in operands]
+        return [x if isinstance(x, Const) else self.replacements.get(x, x) for x in operands]
 
     def define(self, old: Sequence[Value], new: Sequence[Operand]) -> None:
         self.replacements.update(zip(old, new, strict=True))
@@ -76,16 +77,46 @@ class Rewriter:
         return [b.variables.pop(variable) for variable in variables]
 
 
+class Editor(Rewriter):
+    """A rewriter that meets each operation only once, so that its results need not be fresh.
+
+    A change then stops at the operations that read it, and the rest are shared with the old kernel.
+    """
+
+    def rewrite_all(self, ops: Sequence[Op]) -> None:
+        for op in ops:
+            self.builder.span = op.span
+            if (results := self.rewrite(op, self.read(op.operands))) is not op.results:
+                self.replacements.update([pair for pair in zip(op.results, results, strict=True) if is_not(*pair)])
+
+    def rewrite(self, op: Op, operands: list[Operand]) -> Sequence[Operand]:
+        given = tuple(operands)
+        if not isinstance(op, Compute):
+            if op.regions:
+                return super().rewrite(op, operands)
+            return self.builder.emit(op if given == op.operands else replace(op, operands=given))
+        if op.opcode is not Opcode.COPY and given == op.operands:
+            return self.builder.emit(op)
+        if op.opcode in (Opcode.COPY, Opcode.SELECT) or isinstance(given[-1], Const):  # it may fold
+            return super().rewrite(op, operands)
+        return self.builder.emit(Compute(results=op.results, operands=given, opcode=op.opcode, span=op.span))
+
+
+def with_regions(op: Op, inner: Sequence[Region]) -> Op:
+    if tuple(inner) == op.regions:
+        return op
+    if isinstance(op, If):
+        return replace(op, then=inner[0], otherwise=inner[1])
+    assert isinstance(op, Loop), op
+    return replace(op, body=inner[0])
+
+
 def substitute(region: Region, rule: Callable[[Op], Sequence[Op] | None]) -> Region:
     """Puts the operations that `rule` gives in the place of one. They define its results; nothing is copied."""
     ops: list[Op] = []
     for op in region.ops:
-        if isinstance(op, If):
-            then, otherwise = substitute(op.then, rule), substitute(op.otherwise, rule)
-            ops.append(op if (then, otherwise) == regions(op) else replace(op, then=then, otherwise=otherwise))
-        elif isinstance(op, Loop):
-            body = substitute(op.body, rule)
-            ops.append(op if body is op.body else replace(op, body=body))
+        if op.regions:
+            ops.append(with_regions(op, [substitute(inner, rule) for inner in op.regions]))
         else:
             ops += (op,) if (replacement := rule(op)) is None else replacement
     return region if tuple(ops) == region.ops else replace(region, ops=tuple(ops))
@@ -127,19 +158,20 @@ def _prune(region: Region, needed: set[Operand]) -> Region:
             continue
         needed.update(op.operands)
         kept.append(op)
-    return replace(region, ops=tuple(reversed(kept)))
+    return Region(tuple(reversed(kept)), region.yields, region.parameters)
 
 
 def _prune_arm(arm: Region, live: list[int], needed: set[Operand]) -> Region:
     yields = tuple(arm.yields[position] for position in live)
     needed.update(yields)
-    return _prune(replace(arm, yields=yields), needed)
+    return _prune(Region(arm.ops, yields, arm.parameters), needed)
 
 
 def _prune_loop(loop: Loop, needed: set[Operand]) -> Loop:
     body = loop.body
-    read = {operand for op in body.ops for operand in uses(op)}
-    read.update(value for value, own in zip(body.yields, (None, *body.parameters), strict=True) if value is not own)
+    read = {operand for op in body.ops for operand in uses(op) if isinstance(operand, Value)}
+    passed_on = zip(body.yields, (None, *body.parameters), strict=True)
+    read.update(value for value, own in passed_on if value is not own and isinstance(value, Value))
     live = [at for at, result in enumerate(loop.results) if result in needed or body.parameters[at] in read]
     body = replace(body, parameters=tuple(body.parameters[at] for at in live))
     return replace(

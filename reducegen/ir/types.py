@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 import struct
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 Number = int | float
 
 
-@dataclass(frozen=True, slots=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Scalar:
     """A row of the table below. They compare by identity."""
 
@@ -28,43 +29,43 @@ class Scalar:
     def __repr__(self) -> str:
         return self.name
 
-    @property
+    @cached_property
     def is_float(self) -> bool:
         return self.kind == "float"
 
-    @property
+    @cached_property
     def is_signed(self) -> bool:
         return self.kind == "signed"
 
-    @property
+    @cached_property
     def is_integer(self) -> bool:
         return self.kind in ("signed", "unsigned")
 
-    @property
+    @cached_property
     def is_half(self) -> bool:
         return self.is_float and self.bits == 16
 
-    @property
+    @cached_property
     def carrier(self) -> Scalar:
         """The type in which a collective works on it, and in which a narrow float is computed."""
         if self is BOOL or self.bits >= 32:
             return self
         return F32 if self.is_float else I32 if self.is_signed else U32
 
-    @property
+    @cached_property
     def is_narrow_float(self) -> bool:
         """Whether it is only moved and converted."""
         return self.is_float and self.bits < 32
 
-    @property
+    @cached_property
     def bytes(self) -> int:
         return max(1, self.bits // 8)
 
-    @property
+    @cached_property
     def lowest(self) -> Number:
         return -math.inf if self.is_float else -(1 << self.precision) if self.is_signed else 0
 
-    @property
+    @cached_property
     def highest(self) -> Number:
         return math.inf if self.is_float else (1 << self.precision) - 1
 

@@ -46,10 +46,10 @@ from reducegen.ir.ops import (
     Store,
     Value,
     Vote,
-    regions,
 )
 from reducegen.ir.types import BOOL, F64, I32, I64, U32, U64, Scalar
 
+_MIXES_TYPES = frozenset({Opcode.CONVERT, Opcode.BITCAST, Opcode.SELECT})
 _ORDERS: dict[type, tuple[Order, ...]] = {
     Load: (Order.PLAIN, Order.RELAXED, Order.ACQUIRE),
     Store: (Order.PLAIN, Order.RELAXED, Order.RELEASE),
@@ -78,7 +78,7 @@ class _Verifier:
         self.loop_depth = 0
 
     def sees(self, operands: Sequence[Operand]) -> bool:
-        return all(operand in self.visible for operand in operands if not isinstance(operand, Const))
+        return self.visible.issuperset([operand for operand in operands if not isinstance(operand, Const)])
 
     def region(self, region: Region, span: Span, owner: str) -> None:
         defined: list[Value] = list(region.parameters)
@@ -86,7 +86,7 @@ class _Verifier:
         for op in region.ops:
             if problem := self._problem(op):
                 raise _fault(f"{type(op).__name__} {problem}", op.span)
-            for inner in regions(op):
+            for inner in op.regions:
                 self.loop_depth += isinstance(op, Loop)
                 self.region(inner, op.span, type(op).__name__)
                 self.loop_depth -= isinstance(op, Loop)
@@ -122,7 +122,7 @@ def _types(operands: Sequence[Operand]) -> list[Scalar]:
 
 
 def _types_agree(op: Op) -> bool:
-    given, results = _types(op.operands), _types(op.results)
+    given, results = [operand.type for operand in op.operands], [result.type for result in op.results]
     match op:
         case Compute():
             return len(results) == 1 and _computes(op.opcode, given, results[0])
@@ -173,13 +173,13 @@ def _types_agree(op: Op) -> bool:
 
 
 def _computes(opcode: Opcode, given: list[Scalar], result: Scalar) -> bool:
-    if opcode is Opcode.CONVERT:
-        return len(given) == 1
-    if opcode is Opcode.BITCAST:
-        return len(given) == 1 and given[0].bits == result.bits
+    if len(given) != opcode.arity:
+        return False
+    if opcode not in _MIXES_TYPES:
+        return given.count(given[0]) == len(given) and result is (BOOL if opcode in COMPARISONS else given[0])
     if opcode is Opcode.SELECT:
         return given == [BOOL, result, result]
-    return len(set(given)) == 1 and result is (BOOL if opcode in COMPARISONS else given[0])
+    return opcode is Opcode.CONVERT or given[0].bits == result.bits
 
 
 def _indices(array: Array) -> list[Scalar]:

@@ -24,7 +24,7 @@ def lower(kernel: Kernel, options: Options) -> tuple[Kernel, tuple[Site, ...]]:
     kernel = _verified(expand_wide_scopes(kernel), kernel)
     kernel = _verified(gather_independent_reductions(kernel, options), kernel)
     kernel, sites = lower_collectives(kernel, options)
-    kernel = _verified(guard_edge_cases(verify(kernel)), kernel)
+    kernel = verify(guard_edge_cases(kernel))
     kernel = place_shared_arrays(kernel, options.target)
     check_legality(kernel, options.target)
     return kernel, sites

@@ -11,18 +11,19 @@ from typing import TypeGuard
 
 from reducegen.ir.ops import (
     Collective,
+    Compute,
     Effect,
-    If,
     Kernel,
-    Loop,
     Op,
     Operand,
     Region,
     Strategy,
+    Value,
     all_effects,
     uses,
     walk,
 )
+from reducegen.ir.rewrite import with_regions
 from reducegen.passes.options import Options
 
 _STAYS_IN_PLACE = Effect.SYNCHRONISES | Effect.DIVERTS
@@ -30,7 +31,8 @@ _KEEPS_ITS_ORDER = Effect.WRITES | Effect.ATOMIC  # two atomic reads of one plac
 
 
 def gather_independent_reductions(kernel: Kernel, options: Options) -> Kernel:
-    return replace(kernel, body=_in_region(kernel.body, options))
+    body = _in_region(kernel.body, options)
+    return kernel if body is kernel.body else replace(kernel, body=body)
 
 
 def can_fuse(op: Op, options: Options) -> TypeGuard[Collective]:
@@ -42,22 +44,26 @@ def can_fuse(op: Op, options: Options) -> TypeGuard[Collective]:
 
 
 def _in_region(region: Region, options: Options) -> Region:
+    """The very same region, if nothing in it moves."""
+    if not any(isinstance(op, Collective) for op in walk(region)):
+        return region
     ops: list[Op] = []
     stretch: list[Op] = []
     for op in region.ops:
-        if isinstance(op, If):
-            op = replace(op, then=_in_region(op.then, options), otherwise=_in_region(op.otherwise, options))
-        elif isinstance(op, Loop):
-            op = replace(op, body=_in_region(op.body, options))
+        if op.regions:
+            op = with_regions(op, [_in_region(inner, options) for inner in op.regions])
         if can_fuse(op, options) or _may_move(op):
             stretch.append(op)
         else:
             ops += [*_by_stage(stretch), op]
             stretch = []
-    return replace(region, ops=(*ops, *_by_stage(stretch)))
+    ops += _by_stage(stretch)
+    return region if tuple(ops) == region.ops else replace(region, ops=tuple(ops))
 
 
 def _may_move(op: Op) -> bool:
+    if isinstance(op, Compute):
+        return True
     return not any(isinstance(part, Collective) or part.effects & _STAYS_IN_PLACE for part in walk(Region((op,))))
 
 
@@ -69,9 +75,9 @@ def _by_stage(ops: list[Op]) -> list[Op]:
     last_write = last_access = 0
     for op in ops:
         effects = all_effects(op)
-        writes, reads = effects & _KEEPS_ITS_ORDER, effects & Effect.READS
+        writes, reads = effects and effects & _KEEPS_ITS_ORDER, effects and effects & Effect.READS
         after_memory = last_access if writes else last_write if reads else 0
-        stage = stages[op] = max([after_memory, *(ready.get(operand, 0) for operand in uses(op))])
+        stage = stages[op] = max([after_memory] + [ready.get(x, 0) for x in uses(op) if isinstance(x, Value)])
         ready.update(dict.fromkeys(op.results, stage + isinstance(op, Collective)))
         last_write = stage if writes else last_write
         last_access = max(last_access, stage) if writes or reads else last_access

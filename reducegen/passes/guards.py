@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from reducegen.ir.builder import Builder
-from reducegen.ir.ops import FALSE, Assert, Compute, Const, Kernel, Op, Opcode, Operand
+from reducegen.ir.ops import DIVISIONS, FALSE, Assert, Compute, Const, Kernel, Op, Opcode, Operand
 from reducegen.ir.rewrite import substitute
 from reducegen.ir.types import unsigned
 
-_SHIFTS, _DIVISIONS = (Opcode.SHL, Opcode.SHR), (Opcode.DIV, Opcode.REM)
+_SHIFTS = (Opcode.SHL, Opcode.SHR)
 
 
 def guard_edge_cases(kernel: Kernel) -> Kernel:
@@ -34,7 +34,7 @@ def _has_edge_cases(op: Compute) -> bool:
     last = op.operands[-1]
     if op.opcode in _SHIFTS:
         return not (isinstance(last, Const) and last.bits < last.type.bits)
-    is_division = op.opcode in _DIVISIONS and last.type.is_integer
+    is_division = op.opcode in DIVISIONS and last.type.is_integer
     return is_division and not (isinstance(last, Const) and last.number not in (0, -1))
 
 

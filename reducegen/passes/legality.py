@@ -5,7 +5,7 @@ from __future__ import annotations
 from itertools import chain
 
 from reducegen.errors import CompileError
-from reducegen.ir.ops import Atomic, Kernel, Value, regions, walk
+from reducegen.ir.ops import Atomic, Kernel, Value, walk
 from reducegen.ir.types import F64
 from reducegen.targets import Feature, Target
 
@@ -27,7 +27,7 @@ def _most_live_bytes(kernel: Kernel) -> int:
     live: set[Value] = set()
     held = most = 0
     for op in reversed(list(walk(kernel.body))):
-        born = live.intersection(chain(op.results, *(inner.parameters for inner in regions(op))))
+        born = live.intersection(chain(op.results, *(inner.parameters for inner in op.regions)))
         read = {operand for operand in op.operands if isinstance(operand, Value)} - live
         live -= born
         live |= read

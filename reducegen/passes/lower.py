@@ -37,7 +37,7 @@ from reducegen.ir.ops import (
     walk,
 )
 from reducegen.ir.plan import Candidate, Choice, Site
-from reducegen.ir.rewrite import Rewriter, without_dead_code
+from reducegen.ir.rewrite import Editor, Rewriter, without_dead_code
 from reducegen.ir.types import BOOL, I32, I64, U32
 from reducegen.passes.choose import Chooser
 from reducegen.passes.fusion import can_fuse
@@ -95,14 +95,14 @@ class _Emitter(Lanes):
         return self.arrays[-1], self.b.mul(self.b.variables[self.turn], words) if self.loop_depth else Const(I32, 0)
 
 
-class _Lowering(Rewriter):
+class _Lowering(Editor):
     def __init__(self, kernel: Kernel, options: Options) -> None:
         super().__init__(Builder(kernel.span))
         self.options = options
         self.lanes = _Emitter(self.builder, kernel, options)
         self.state = [self.lanes.turn]
         self.sites: list[Site] = []
-        self.read_values = {operand for op in kernel.body.ops for operand in uses(op)}
+        self.read_values = {operand for op in kernel.body.ops for operand in uses(op) if isinstance(operand, Value)}
 
     def rewrite_all(self, ops: Sequence[Op]) -> None:
         batch: list[Collective] = []
@@ -114,9 +114,25 @@ class _Lowering(Rewriter):
             if can_fuse(op, self.options):
                 batch.append(op)
                 pending.update(op.results)
-            else:
+            elif not self._keep(op):
                 super().rewrite_all([op])
-        self._lower_batch(batch)
+        if batch:
+            self._lower_batch(batch)
+
+    def _keep(self, op: Op) -> bool:
+        """Takes it over with all that it holds, if none of that is a collective or reads a value that has changed."""
+        parts = list(walk(Region((op,)))) if op.regions else (op,)
+        for part in parts:
+            if isinstance(part, (Collective, ShuffleCall, Vote)):
+                return False
+        for operand in uses(op):
+            if isinstance(operand, Value) and operand in self.replacements:
+                return False
+        self.builder.ops.append(op)
+        for part in parts:
+            for result in part.results:
+                self.builder.definitions[result] = part
+        return True
 
     def rewrite(self, op: Op, operands: list[Operand]) -> Sequence[Operand]:
         match op:

@@ -30,7 +30,7 @@ from reducegen.ir.ops import (
     Store,
     Value,
 )
-from reducegen.ir.rewrite import Rewriter
+from reducegen.ir.rewrite import Editor
 from reducegen.ir.types import I64
 
 _ALL_BITS = 64
@@ -41,7 +41,7 @@ def apply_assumptions(kernel: Kernel, assumptions: Assumptions) -> Kernel:
     return _Specialiser(kernel, assumptions).rewritten()
 
 
-class _Specialiser(Rewriter):
+class _Specialiser(Editor):
     def __init__(self, kernel: Kernel, assumptions: Assumptions) -> None:
         super().__init__(Builder(kernel.span))
         self.kernel, self.assumptions = kernel, assumptions
@@ -79,8 +79,8 @@ class _Specialiser(Rewriter):
         return array
 
     def rewrite(self, op: Op, operands: list[Operand]) -> Sequence[Operand]:
-        if isinstance(op, Compute) and not op.results[0].type.is_float:
-            return [self._compute(op, operands)]
+        if isinstance(op, Compute):
+            return super().rewrite(op, operands) if op.results[0].type.is_float else [self._compute(op, operands)]
         if isinstance(op, Load | Store | Aligned | Atomic) and op.array in self.arrays:
             op = replace(op, array=self.arrays[op.array])
         if isinstance(op, Aligned) and self._is_aligned(op, operands):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import threading
 from functools import cache
 from pathlib import Path
@@ -23,11 +24,16 @@ def object_code(llvm_ir: str, triple: str, cpu: str, features: str) -> bytes:
 
 
 def _compile(kind: str, llvm_ir: str, triple: str, cpu: str, features: str) -> bytes:
+    key = llvm_ir, triple, cpu, features, _own_version()
+    return cached(kind, key, lambda: _run_llvm(kind, llvm_ir, triple, cpu, features))
+
+
+@cache
+def _own_version() -> tuple[str, str]:
+    """The IR holds all that came before it; this file's own text stands for how LLVM is run."""
     import llvmlite
 
-    # The IR holds all that came before it; this file's own text stands for how LLVM is run.
-    key = llvm_ir, triple, cpu, features, llvmlite.__version__, Path(__file__).read_bytes()
-    return cached(kind, key, lambda: _run_llvm(kind, llvm_ir, triple, cpu, features))
+    return llvmlite.__version__, hashlib.sha256(Path(__file__).read_bytes()).hexdigest()
 
 
 def _run_llvm(kind: str, llvm_ir: str, triple: str, cpu: str, features: str) -> bytes:

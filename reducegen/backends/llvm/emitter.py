@@ -298,7 +298,7 @@ class KernelEmitter(ABC):
         type = f"<{1 + len(others)} x {part}>" if others else part
         unchanging = ", !invariant.load !0" if op.array.access == "in" else ""
         source = f"{type}, {self.address(op.array, indices)}, align {count * element.bytes}{unchanging}"
-        loaded = w.let(type, f"load volatile {source}" if op.coherent else f"load {source}")
+        loaded = w.let(type, f"load {source}")
         parts = (
             [w.let(part, f"extractelement {loaded}, i32 {at}") for at in range(1 + len(others))] if others else [loaded]
         )

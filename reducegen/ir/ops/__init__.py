@@ -24,12 +24,13 @@ from reducegen.ir.ops.primitives import (
     RowPattern,
     Shuffle,
 )
-from reducegen.ir.ops.scalars import APPROXIMATIONS, COMPARISONS, Compute, Coordinate, Opcode
+from reducegen.ir.ops.scalars import APPROXIMATIONS, COMPARISONS, DIVISIONS, Compute, Coordinate, Opcode
 from reducegen.ir.ops.values import FALSE, TRUE, VECTOR_BYTES, Array, Const, Operand, Value
 
 __all__ = [
     "APPROXIMATIONS",
     "COMPARISONS",
+    "DIVISIONS",
     "FALSE",
     "TRUE",
     "VECTOR_BYTES",
@@ -116,19 +117,21 @@ def regions(op: Op) -> tuple[Region, ...]:
 
 def walk(region: Region) -> Iterator[Op]:
     """Every operation in a region, nested ones too, in order."""
-    for op in region.ops:
-        yield op
-        for inner in op.regions:
-            yield from walk(inner)
+    pending = list(reversed(region.ops))  # nested generators would cost the depth for each operation
+    while pending:
+        yield (op := pending.pop())
+        for inner in reversed(op.regions):
+            pending += reversed(inner.ops)
 
 
-def uses(op: Op) -> Iterator[Operand]:
+def uses(op: Op) -> list[Operand]:
     """Everything that an operation reads, inside its regions too."""
-    yield from op.operands
+    found = list(op.operands)
     for region in op.regions:
-        yield from region.yields
+        found += region.yields
         for inner in region.ops:
-            yield from uses(inner)
+            found += uses(inner) if inner.regions else inner.operands
+    return found
 
 
 def all_effects(op: Op) -> Effect:

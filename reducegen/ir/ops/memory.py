@@ -42,7 +42,6 @@ class Load(Operation):
     array: Array
     order: Order = Order.PLAIN
     scope: Scope = Scope.GRID  # of the threads for which it is atomic and ordered
-    coherent: bool = False  # must see what another block wrote before its `Fence`
 
     @property
     def effects(self) -> Effect:

@@ -64,4 +64,4 @@ class Operation:
     @property
     def is_removable(self) -> bool:
         """Whether it may be dropped when nothing reads its results."""
-        return not self.effects & _KEPT
+        return not (effects := self.effects) or not effects & _KEPT  # `&` on flags is slow

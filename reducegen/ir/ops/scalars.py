@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import StrEnum, auto
+from functools import cached_property
 from typing import ClassVar, Literal
 
 from reducegen.ir.ops.operation import Effect, Operation
@@ -53,8 +54,18 @@ class Opcode(StrEnum):
     BITCAST = auto()
     COPY = auto()
 
+    @cached_property
+    def arity(self) -> int:
+        return 3 if self in (Opcode.FMA, Opcode.SELECT) else 2 if self in _BINARY else 1
+
 
 COMPARISONS = frozenset({Opcode.EQ, Opcode.NE, Opcode.LT, Opcode.LE})
+DIVISIONS = frozenset({Opcode.DIV, Opcode.REM})
+_BINARY = (
+    COMPARISONS
+    | DIVISIONS
+    | set(map(Opcode, ["add", "sub", "mul", "min", "max", "nanmin", "nanmax", "and", "or", "xor", "shl", "shr"]))
+)
 APPROXIMATIONS = frozenset(opcode for opcode in Opcode if opcode.startswith("fast_"))
 
 
@@ -64,7 +75,7 @@ class Compute(Operation):
 
     @property
     def effects(self) -> Effect:
-        if self.opcode in (Opcode.DIV, Opcode.REM) and self.results[0].type.is_integer:
+        if self.opcode in DIVISIONS and self.results[0].type.is_integer:
             divisor = self.operands[1]
             return Effect.NONE if isinstance(divisor, Const) and divisor.bits else Effect.MAY_FAULT
         return Effect.NONE
