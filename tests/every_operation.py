@@ -23,6 +23,7 @@ grid(n / 64) block(64) {
     flags[0] = false;
     atomic_min(a[0], s); atomic_max(a[0], s); atomic_min(b[0], u); atomic_max(b[0], u); atomic_and(b[0], u);
     atomic_or(b[0], u); atomic_xor(b[0], u); atomic_exchange(b[0], u); atomic_cas(c[0], 1, 2);
+    atomic_store(b[1], atomic_load(b[2], order=acquire), order=release); fence();
     c[0] = grid.reduce_add(u64(u));
 }"""
 

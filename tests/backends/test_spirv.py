@@ -12,7 +12,7 @@ import reducegen
 from reducegen.backends.spirv import names, to_binary
 from reducegen.proof.vendors import prove_vendor
 from reducegen.targets import find_target
-from support import EXAMPLES, cli, per_thread
+from support import EXAMPLES, ROOT, cli, per_thread
 from vendors import emitted, example, tool, validated
 
 RECONVERGING = {"OpExtension", "MaximallyReconvergesKHR"}  # newer than Debian's tools: only a driver checks these
@@ -39,10 +39,7 @@ def test_generated_control_flow_is_valid():
 def test_the_binary_is_what_the_khronos_assembler_makes_of_the_text(arch):
     module = validated(reducegen.compile(every_operation.LANES, arch=arch))
     text = emitted(module, "asm")
-    assert {*names.OPCODES, *names.CAPABILITIES, *names.ENUMERANTS} - set(text.split()) == {
-        *RECONVERGING,
-        "OpAtomicStore",
-    }
+    assert {*names.OPCODES, *names.CAPABILITIES, *names.ENUMERANTS} - set(text.split()) == {*RECONVERGING}
     theirs = tool("spirv-as", "--target-env", "spv1.5", "-o", "-", "-", given=text.encode())
     listings = [tool("spirv-dis", "--no-header", "-", given=code) for code in (emitted(module, "spirv"), theirs)]
 
@@ -103,7 +100,7 @@ def test_the_commands(tmp_path):
     assert cli("prove", *file, "--expect", "redux").status == 0
     assert cli("prove", *file, "--expect", "shuffle").status == 1
     assert "vulkan-32 has no `ptx` output" in cli("compile", *file, "--emit", "ptx").err
-    assert "which vulkan-32 does not run" in cli("prove", *file, "--ptx", file[0]).err
+    assert "which vulkan-32 does not run" in cli("prove", *file, "--ptx", ROOT / "tests/data/triton_row_sum.ptx").err
 
 
 def test_compiling_for_nvidia_imports_no_other_back_end():

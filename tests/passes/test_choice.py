@@ -10,7 +10,6 @@ import pytest
 import reducegen
 from reducegen import CompileError
 from reducegen.backends.nvptx.ptxas import to_cubin
-from reducegen.runtime.cuda import driver
 from reducegen.targets import find_target
 from reducegen.targets.nvidia import NVIDIA_TARGETS, capability
 from support import EXAMPLES, ROOT, per_thread
@@ -54,11 +53,8 @@ def test_the_floor_comes_from_the_option_the_environment_the_gpu_or_the_default(
     def floor(arch=None):
         return reducegen.compile(EXAMPLES / "warp_sum.rk", arch).explain()[0]["arch"]
 
-    monkeypatch.setattr(driver, "is_available", lambda: False)
-    assert floor() == "sm_80"
-    monkeypatch.setattr(driver, "is_available", lambda: True)
-    for gpu, expected in [(61, "sm_61"), (90, "sm_90"), (100, "sm_100a"), (130, "sm_121")]:
-        monkeypatch.setattr(driver, "capability", lambda _, gpu=gpu: gpu)
+    for gpu, expected in [(None, "sm_80"), (61, "sm_61"), (90, "sm_90"), (100, "sm_100a"), (130, "sm_121")]:
+        monkeypatch.setattr("reducegen.runtime.devices.first_capability", lambda may_start, gpu=gpu: gpu)
         assert floor() == expected
     monkeypatch.setenv("REDUCEGEN_ARCH", "sm_75")
     assert (floor(), floor("sm_86")) == ("sm_75", "sm_86")

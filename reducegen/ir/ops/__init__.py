@@ -78,7 +78,6 @@ __all__ = [
     "Value",
     "Vote",
     "all_effects",
-    "regions",
     "uses",
     "walk",
 ]
@@ -109,10 +108,6 @@ Op = (
     | ClusterBarrier
     | ClusterGather
 )
-
-
-def regions(op: Op) -> tuple[Region, ...]:
-    return op.regions
 
 
 def walk(region: Region) -> Iterator[Op]:

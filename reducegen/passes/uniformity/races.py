@@ -29,7 +29,6 @@ from reducegen.ir.ops import (
     Region,
     Scope,
     Store,
-    regions,
 )
 from reducegen.passes.uniformity.dependence import condition_of
 
@@ -88,7 +87,7 @@ class _Timeline:
                 self._writes.setdefault(self._element(op), []).append(access)
             if isinstance(op, Load):
                 self._loads[op] = access
-            for inner in regions(op):
+            for inner in op.regions:
                 self._visit(inner, op, around)
             if isinstance(op, Compute | Coordinate):
                 (result,), what = op.results, op.opcode if isinstance(op, Compute) else (op.name, op.axis)
