@@ -1,20 +1,16 @@
 """Ways to run kernels on the CPU executor, in tests of its memory model."""
 
-from functools import partial
-
 import pytest
 
-import reducegen.sim
 from reducegen import LaunchError
-from reducegen.sim import Schedule
+from reducegen.sim import Schedule, scheduled
 
 EVERY_ORDER = [Schedule(seed, resident) for seed, resident in enumerate([None, 3, 2, 1, 4, 2])]
 
 
 def under(schedules, call, *arguments, **named):
     """Makes the call with these schedules, each of them run to its end."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(reducegen.sim, "execute", partial(reducegen.sim.execute, schedules=schedules))
+    with scheduled(schedules):
         return call(*arguments, **named)
 
 

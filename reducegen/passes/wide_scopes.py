@@ -68,8 +68,8 @@ class _Expansion(Rewriter):
         super().__init__(Builder(kernel.span))
         self.kernel = kernel
         sites = [op for op in walk(kernel.body) if isinstance(op, Collective) and op.scope is Scope.CLUSTER]
-        self.runs = {op: self.builder.variable(Const(I32, 0)) for op in sites}
-        self.state = list(self.runs.values())
+        self.rounds = {op: self.builder.variable(Const(I32, 0)) for op in sites}
+        self.state = list(self.rounds.values())
         self.read_values = {operand for op in kernel.body.ops for operand in uses(op)} if sites else set()
 
     def rewrite(self, op: Op, operands: Values) -> Sequence[Operand]:
@@ -98,19 +98,19 @@ class _Expansion(Rewriter):
         return array
 
     def _cluster(self, op: Collective, operands: Values) -> Values:
-        b, blocks, runs = self.builder, self.kernel.cluster, self.runs[op]
-        site, own = list(self.runs).index(op), self._block(op, Kind.REDUCE, operands)
+        b, blocks, rounds = self.builder, self.kernel.cluster, self.rounds[op]
+        site, own = list(self.rounds).index(op), self._block(op, Kind.REDUCE, operands)
         words = to_words(b, [self._mark(part, site, "send", at) for at, part in enumerate(own)])
         words += [Const(U32, 0)] * (padded_for_wide_access(len(words)) - len(words))
         gather = ClusterGather(
             results=tuple(Value(U32) for _ in range(blocks * len(words))),
-            operands=(b.variables[runs], *words),
+            operands=(b.variables[rounds], *words),
             mailbox=self._shared("cluster", U32, ClusterGather.HEADER_WORDS + 2 * blocks * len(words)),
             order=Order.ACQUIRE,
             span=op.span,
         )
         gathered = b.emit(gather)
-        b.variables[runs] = b.add(b.variables[runs], 1)
+        b.variables[rounds] = b.add(b.variables[rounds], 1)
         totals = [from_words(b, op.monoid.types, gathered[at:]) for at in range(0, len(gathered), len(words))]
         marked = [result in self.read_values or self.read_values.isdisjoint(op.results) for result in op.results]
         parts = enumerate(combine_all(b, op.monoid, totals))

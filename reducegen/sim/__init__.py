@@ -5,9 +5,9 @@ On a lowered kernel this is the `cpu` device. On one that still has its collecti
     executor -> scheduler -> batches of blocks -> cohorts of subgroups -> interpreter -> memory -> races -> ordering
 """
 
-from reducegen.sim.executor import execute
+from reducegen.sim.executor import execute, scheduled
 from reducegen.sim.scalars import DTYPES
 from reducegen.sim.schedules import Schedule
 from reducegen.sim.threads import Fault, describe_thread
 
-__all__ = ["DTYPES", "Fault", "Schedule", "describe_thread", "execute"]
+__all__ = ["DTYPES", "Fault", "Schedule", "describe_thread", "execute", "scheduled"]

@@ -30,13 +30,13 @@ def collective(
     rank, position = threads.rank, threads.rank % (1 << log2_size)
     totals = operands[: len(op.results)]
     has_head = operands[-1].data if op.kind is Kind.SEGMENTED else np.zeros((1, 1), bool)
-    for run in (1 << level for level in range(log2_size)):
-        follows_run, last_of_run = rank & run != 0, np.maximum((rank & -run) - 1, 0)
-        takes = follows_run & ~has_head
+    for width in (1 << level for level in range(log2_size)):
+        is_right, last_on_left = rank & width != 0, np.maximum((rank & -width) - 1, 0)
+        takes = is_right & ~has_head
         if (takes & mask).any():
-            combined = combine([*(threads.take(part, last_of_run) for part in totals), *totals], takes & mask)
+            combined = combine([*(threads.take(part, last_on_left) for part in totals), *totals], takes & mask)
             totals = [choose(takes, new, old) for new, old in zip(combined, totals, strict=True)]
-        has_head = has_head | (follows_run & threads.take(Register(has_head), last_of_run).data)
+        has_head = has_head | (is_right & threads.take(Register(has_head), last_on_left).data)
     if op.kind is Kind.EXCLUSIVE:
         pairs = zip(empty_total(op.monoid), totals, strict=True)
         return [
@@ -105,6 +105,6 @@ def _block_totals(
     ]
 
 
-def exchange(threads: Threads, op: ShuffleCall, values: list[Register], selector: Data) -> list[Register]:
+def shuffle(threads: Threads, op: ShuffleCall, values: list[Register], selector: Data) -> list[Register]:
     ranks = source_ranks(threads, op.mode, selector, threads.subgroup_size)
     return [threads.take(value, np.where(ranks < threads.kernel.threads, ranks, threads.rank)) for value in values]

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 import numpy as np
 
@@ -24,6 +25,21 @@ from reducegen.sim.threads import Fault, Geometry, Grid
 _MOST_THREADS = 1 << 32
 _TRIALS = tuple(Schedule(seed) for seed in range(1, 5))
 _TRIAL_STEPS = 3000  # about a twentieth of a second
+
+_chosen: ContextVar[Sequence[Schedule]] = ContextVar("schedules", default=())
+
+
+@contextmanager
+def scheduled(schedules: Iterable[Schedule]) -> Iterator[None]:
+    """Within this, a launch on the CPU runs to its end under each of these, and the first gives the results."""
+    chosen = tuple(schedules) if isinstance(schedules, Iterable) else ()
+    if not chosen or not all(isinstance(schedule, Schedule) for schedule in chosen):
+        raise LaunchError(f"`scheduled` needs a list of one `Schedule` or more, not {schedules!r}")
+    token = _chosen.set(chosen)
+    try:
+        yield
+    finally:
+        _chosen.reset(token)
 
 
 def execute(
@@ -63,7 +79,8 @@ def execute(
             raise
         return scheduler
 
-    has_trials = schedules is None and geometry.blocks > kernel.cluster and analysis.blocks_communicate
+    schedules = schedules or _chosen.get()
+    has_trials = not schedules and geometry.blocks > kernel.cluster and analysis.blocks_communicate
     first, *others = schedules or (Schedule(), *_TRIALS * has_trials)
     written = [view for array, view in arrays.items() if array.access != "in" and others]
     inputs = [view.copy() for view in written]

@@ -152,7 +152,7 @@ class Interpreter:
             case RowMove():
                 return [rows.row_move(threads, op, operands[0])]
             case ShuffleCall():
-                return definitions.exchange(threads, op, operands[:-1], threads.specified(operands[-1], mask, op.span))
+                return definitions.shuffle(threads, op, operands[:-1], threads.specified(operands[-1], mask, op.span))
             case ClusterGather():
                 words = [threads.specified(word, mask & (threads.rank == 0), op.span) for word in operands[1:]]
                 self.mailboxes.gather(op, operands[0].data, mask)

@@ -1,10 +1,10 @@
 """The accesses by which the blocks of a cluster exchange totals, shown to the race detector like any others.
 
-A mailbox starts with two transaction barriers, and then has two rooms; runs take them in turn. A block's first thread
-sets its barriers up, and announces that. To send, it writes its slot in each block's room and updates that block's
-barrier, which releases. Every thread waits on its own block's barrier, and reads the room. The first word stands for a
-barrier or a slot, and the first and last threads for the readers. No data bears on any of this, so the first cluster of
-a batch stands for the others.
+A mailbox starts with two transaction barriers, and then has two buffers; rounds take them in turn. A block's first
+thread sets its barriers up, and announces that. To send, it writes its slot in each block's buffer and updates that
+block's barrier, which releases. Every thread waits on its own block's barrier, and reads the buffer. The first word
+stands for a barrier or a slot, and the first and last threads for the readers. No data bears on any of this, so the
+first cluster of a batch stands for the others.
 """
 
 from __future__ import annotations
@@ -39,10 +39,10 @@ class Mailboxes:
         elif op.order.acquires:
             self._acquire(rows, self.announced)
 
-    def gather(self, op: ClusterGather, runs: Data, mask: Data) -> None:
+    def gather(self, op: ClusterGather, rounds: Data, mask: Data) -> None:
         rows = self._watched(mask)
         own, senders = rows[:, None, None], np.arange(self.cluster)[:, None]
-        turn, words = np.broadcast_to(runs, self.threads.shape)[own, 0] % 2, len(op.operands) - 1
+        turn, words = np.broadcast_to(rounds, self.threads.shape)[own, 0] % 2, len(op.operands) - 1
         peers = own - own % self.cluster + senders
 
         def slot(sender: Data) -> Data:

@@ -111,7 +111,7 @@ class HappensBefore:
             if isinstance(op, Store):
                 history.messages.pop(element, None)
             if releases and has_written:
-                self._publish(op, history, element, stamp)
+                self._leave_message(op, history, element, stamp)
 
     def overwrite(self, history: History, elements: Data) -> None:
         """A plain store leaves no message."""
@@ -179,7 +179,7 @@ class HappensBefore:
             if found := joins(message.get((reach, self.stamps.group(reach, stamp)), EMPTY), writes):
                 clocks[rank] = joins(clocks.get(rank, EMPTY), found)
 
-    def _publish(self, op: Load | Store | Atomic, history: History, element: int, stamp: int) -> None:
+    def _leave_message(self, op: Load | Store | Atomic, history: History, element: int, stamp: int) -> None:
         place, rank = self.stamps.block(stamp), stamp & self.stamps.rank_mask
         released = self.release(place, rank) if op.order.releases else None
         for reach in self.reaches:

@@ -28,8 +28,8 @@ class Schedule:
     resident: int | None = None
 
     def __post_init__(self) -> None:
-        if self.seed < 0 or (self.resident is not None and self.resident < 1):
-            raise LaunchError(f"{self} needs a seed of at least 0, and at least 1 resident block")
+        if not (_is_at_least(self.seed, 0) and (self.resident is None or _is_at_least(self.resident, 1))):
+            raise LaunchError(f"{self} needs whole numbers: a seed of at least 0, and at least 1 resident block")
 
     @property
     def is_random(self) -> bool:
@@ -42,6 +42,10 @@ class Schedule:
     @property
     def order(self) -> str:
         return f"shuffled by seed {self.seed}" if self.is_random else _FIXED_ORDERS[self.seed]
+
+
+def _is_at_least(number: object, least: int) -> bool:
+    return isinstance(number, int) and number >= least
 
 
 class StartOrder:

@@ -6,6 +6,8 @@ import subprocess
 import sys
 from collections import Counter
 from dataclasses import replace
+from functools import cache
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -34,7 +36,7 @@ def test_generated_control_flow_matches_python(device):
 
 
 @pytest.mark.parametrize("type", ["bool", "u8", "bf16", "f32", "u64"])
-def test_runs_of_neighbours_scalars_and_odd_sizes(device, type):
+def test_vectors_scalars_and_odd_sizes(device, type):
     source = f"""kernel k(x: {type}[rows, cols], fill: {type}, y: out {type}[rows, cols + 1]) grid(rows) block(5) {{
         for c in range(thread_id.x * 16, cols + 1, 80) {{
             y.store(block_id.x, c, x.load<16>(block_id.x, c, fill=fill));
@@ -159,6 +161,36 @@ def test_a_driver_that_misreports_its_subgroup_size_is_caught(device, monkeypatc
     source = per_thread("let y = x;", {"x": "u32"}, {"y": "u32"}, 64)
     with pytest.raises(LaunchError, match=f"consecutive subgroups of {size} lanes"):
         device.at(f"vulkan-{size}").compile(source).k(np.zeros(64, "u4"))
+
+
+@pytest.mark.parametrize("is_layered", [False, True])
+def test_a_driver_over_another_api_is_asked_for_and_opened_as_such(device, monkeypatch, is_layered):
+    """The real driver poses as MoltenVK, which a loader lists only with the portability flag and extension."""
+    vk, asked = adapters.bindings(), {}
+    enumeration, subset = "VK_KHR_portability_enumeration", "VK_KHR_portability_subset"
+
+    def offer(function, name):
+        listed = [SimpleNamespace(extensionName=name)] * is_layered
+        monkeypatch.setattr(vk, function, lambda *_: listed)
+
+    def spy(function):
+        def create(*arguments, real=getattr(vk, function)):  # noqa: B008
+            info = arguments[-2]
+            names = [vk.ffi.string(info.ppEnabledExtensionNames[at]) for at in range(info.enabledExtensionCount)]
+            asked[function] = info.flags, list(map(bytes.decode, names))
+            info.flags = info.enabledExtensionCount = 0
+            return real(*arguments)
+
+        monkeypatch.setattr(vk, function, create)
+
+    offer("vkEnumerateInstanceExtensionProperties", enumeration)
+    offer("vkEnumerateDeviceExtensionProperties", subset)
+    spy("vkCreateInstance")
+    spy("vkCreateDevice")
+    monkeypatch.setattr(adapters, "adapters", cache(adapters.adapters.__wrapped__))
+    assert (device.compile(DOUBLE).k(np.ones(64)) == 2).all()
+    assert asked["vkCreateInstance"] == ((1, [enumeration]) if is_layered else (0, []))
+    assert asked["vkCreateDevice"] == (0, [subset] * is_layered)
 
 
 def test_everything_allocated_is_freed(device, monkeypatch):

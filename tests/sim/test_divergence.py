@@ -5,6 +5,7 @@ import pytest
 
 import reducegen
 from executor_runs import failure, lines
+from support import cli
 
 
 @pytest.fixture(params=["reference", "cpu"])
@@ -48,6 +49,26 @@ def test_a_condition_that_races_is_reported_with_both_lines(run, read, write):
     error = failure(run, f"{read}\n{write}")
     assert error.message.startswith("race: ")
     assert lines(error) == [write, read]
+
+
+CHANGING = """kernel k(c: inout i32[1], y: out i32[128]) grid(1) block(128) {{
+    shared s: i32[1]; var r = 0;
+    if thread_id.x == 0 {{ s[0] = 0; }} block.barrier();
+    {} {{
+        atomic_add({}[0], 1); r = block.reduce_all_add(1);
+    }}
+    y[thread_id.x] = r;
+}}"""
+
+
+@pytest.mark.parametrize(("head", "array"), [("if c[0] == 0", "c"), ("while s[0] < 200", "s")])
+@pytest.mark.parametrize("command", ["run", "check"])
+def test_the_commands_refuse_it(command, head, array, tmp_path):
+    (file := tmp_path / "k.rk").write_text(CHANGING.format(head, array))
+    np.save(tmp_path / "c.npy", np.zeros(1, "i4"))
+    result = cli(command, file, *[f"c={tmp_path / 'c.npy'}"] * (command == "run"), "--device", "cpu")
+    assert result.status == 1
+    assert all(f"k.rk:{line}:" in result.out + result.err for line in (4, 5))
 
 
 def test_another_block_may_not_change_the_condition(run):

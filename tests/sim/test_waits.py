@@ -94,6 +94,21 @@ def test_schedules_start_blocks_in_different_orders_and_repeat():
     assert len(set(map(tuple, orders))) == 4
 
 
+def test_schedules_hold_only_within_their_statement():
+    assert under([Schedule(1), Schedule(0)], run, TICKETS, 3)[1].tolist() == [2, 1, 0]
+    assert run(TICKETS, 3)[1].tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("arguments", [(-1,), (0, 0), (1.5,), (0, "2")])
+def test_a_bad_schedule_is_refused(arguments):
+    assert "whole numbers" in failure(Schedule, *arguments).message
+
+
+@pytest.mark.parametrize("schedules", [[], [3], Schedule()])
+def test_only_a_list_of_schedules_is_taken(schedules):
+    assert "needs a list" in failure(under, schedules, run, TICKETS).message
+
+
 def test_other_orders_leave_no_trace(capsys):
     c, y = run(f"{TICKETS} print(b);", 12)
     assert (c[0], y.tolist(), capsys.readouterr().out.count("\n")) == (12, list(range(12)), 12)
