@@ -23,8 +23,8 @@ PURE = frozenset(
 _SHARED_ARRAY = re.compile(r"\$shared(\d{1,9})")
 
 
-def has_claim(call: Collective | ShuffleCall | Vote) -> bool:
-    """The lane of a raw shuffle has no mark, so only a constant one is known."""
+def must_be_proved(call: Collective | ShuffleCall | Vote) -> bool:
+    """The lane of a raw shuffle has no mark, so the proof of one that is not a constant may be out of reach."""
     return not isinstance(call, ShuffleCall) or isinstance(call.operands[-1], Const)
 
 
@@ -69,7 +69,9 @@ class KernelCode:
     @cached_property
     def inside(self) -> set[int]:
         """The places of the sites whose results are proved."""
-        return set[int]().union(*(self.places_of(site) for site in self.sites.values() if has_claim(site.calls[0])))
+        return set[int]().union(
+            *(self.places_of(site) for site in self.sites.values() if must_be_proved(site.calls[0]))
+        )
 
     @cached_property
     def mailboxes(self) -> set[str]:

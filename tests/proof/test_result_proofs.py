@@ -10,6 +10,7 @@ import pytest
 
 import mutants
 import reducegen
+from edits import Kernel
 from oracle import DTYPES
 from proof_cases import FLOORS, Case, every_call
 from reducegen.errors import Source
@@ -179,3 +180,26 @@ def test_raw_shuffles_and_votes():
         "proved",
     ]
     assert prove_altered(source, r"vote\.sync\.any", "vote.sync.all").results[2].verdict == "refuted"
+
+
+@pytest.mark.parametrize(
+    "moved, block, count",
+    [
+        ("subgroup.shuffle(v, subgroup.lane % 8 * 4 + subgroup.lane / 8)", "64", 1),
+        ("subgroup.shuffle(v, 40 - thread_id.y * 3)", "5, 9", 1),
+        ("subgroup.shuffle_xor(v, if subgroup.id == 1 { 2 } else { thread_id.x })", "45", 1),
+        ("subgroup.shuffle_down(v, thread_id.x - 3) + subgroup.shuffle_up(v, i64(thread_id.x) % 5)", "77", 2),
+        ("turned(v, 1) + turned(v, 7)", "32", 2),
+    ],
+)
+def test_a_shuffle_whose_lane_follows_from_the_threads_place(moved, block, count):
+    kernel = Kernel(f"""fn turned(v: u64, by: i32) -> u64 {{ return subgroup.shuffle(v, subgroup.lane + by); }}
+    kernel k(x: u64[99], y: out u64[99]) grid(1) block({block}) {{
+        let i = thread_id.y * 5 + thread_id.x;
+        let v = x[i];
+        y[i] = {moved};
+    }}""")
+    report = kernel.prove()
+    assert ([result.verdict for result in report.results], report.ok) == (["proved"] * count, True)
+    assert kernel.prove(r"(shfl\S+ \S+ \S+ (%r\d+),)", r"xor.b32 \2, \2, 1; \1").results[0].verdict == "refuted"
+    assert not kernel.prove(r"(shfl\S+ \S+ \S+) %r\d+,", r"\1 %ctaid.x,").ok

@@ -9,13 +9,14 @@ from reducegen.ir.ops import Assumptions, Collective, Scope, ShuffleCall, Vote
 from reducegen.ir.plan import Site, spelling
 from reducegen.progress import Tell
 from reducegen.proof.blocks.verdicts import BetweenBlocks
-from reducegen.proof.code import KernelCode, has_claim
+from reducegen.proof.code import KernelCode, must_be_proved
 from reducegen.proof.logic.terms import forget_all
 from reducegen.proof.model.context import Context
 from reducegen.proof.model.registers import Registers
 from reducegen.proof.orderings import check_orderings
 from reducegen.proof.outcomes import UndefinedError, UnmodelledError
 from reducegen.proof.report import Counterexample, Finding, KernelReport, ResultReport, Verdict
+from reducegen.proof.results.lanes import Selectors, selectors_of
 from reducegen.proof.results.site import SiteProof
 from reducegen.proof.surroundings import check_effects_in_sites, compare_surroundings
 
@@ -40,16 +41,18 @@ def prove_results(
     paths = zip(code.compiled.sites, entry.sites, strict=False)
     absent = {site.number for site, path in paths if not (path.copies or path.problems)}
     sites = [site for site in code.compiled.sites if site.number not in absent]
-    claimed = [site for site in sites if has_claim(site.calls[0])]
     steps = {step for _, step, _ in code.steps_of()}
-    calls = [call for site in claimed for call in site.calls if isinstance(call, Collective)]
+    calls = [call for site in sites for call in site.calls if isinstance(call, Collective)]
     assumptions = list(_assumptions(calls, fast_math))
     with _LOCK:
         forget_all()
-        for site, findings in _findings(code, claimed, fast_math, tell):
+        for site, findings in _findings(code, sites, fast_math, tell):
             for call, found in zip(site.calls, findings, strict=True):
                 name = spelling(call) + " (each block)" * (call in steps)
-                entry.results.append(ResultReport(name, call.span.line, *found))
+                if found.verdict is Verdict.UNKNOWN and not must_be_proved(call):
+                    entry.not_covered.append(f"line {call.span.line} {name}: {found.reason}")
+                else:
+                    entry.results.append(ResultReport(name, call.span.line, *found))
         if reached := [call for call in calls if call in steps]:
             tell(f"proving {code.kernel.name}, between its blocks", None)
             assumptions += _prove_between_blocks(entry, code, reached, fast_math)
@@ -58,8 +61,6 @@ def prove_results(
         assumptions.append(
             "LLVM keeps the source's other accesses on their own side of each acquire, release and fence"
         )
-    for call in (site.calls[0] for site in sites if not has_claim(site.calls[0])):
-        entry.not_covered.append(f"line {call.span.line} {spelling(call)}: its lane is not a constant")
     entry.results += _lost_calls(code, sites)
     _check_surroundings(entry, code, own)
     if code.compiled.assumptions != Assumptions():
@@ -134,9 +135,10 @@ def _findings(
     except UnmodelledError as error:
         yield from ((site, [Finding(Verdict.UNKNOWN, str(error))] * len(site.calls)) for site in sites)
         return
+    selectors = selectors_of(code.kernel, sites)
     for done, site in enumerate(sites):
         tell(f"proving {code.kernel.name}, line {site.calls[0].span.line}", done / len(sites))
-        yield site, _prove_site(context, site)
+        yield site, _prove_site(context, site, selectors.get(site.number, ()))
 
 
 def _context(code: KernelCode, fast_math: bool) -> Context:
@@ -148,9 +150,11 @@ def _context(code: KernelCode, fast_math: bool) -> Context:
     return Context(code.body, Registers(code.module, code.function, code.kernel.block, fast_math))
 
 
-def _prove_site(context: Context, site: Site) -> list[Finding]:
+def _prove_site(context: Context, site: Site, selectors: Selectors) -> list[Finding]:
+    if isinstance(site.calls[0], ShuffleCall) and not selectors:
+        return [Finding(Verdict.UNKNOWN, "its lane is not a constant")]
     try:
-        return SiteProof(context, site).run()
+        return SiteProof(context, site, selectors).run()
     except UnmodelledError as error:
         return [Finding(Verdict.UNKNOWN, str(error))] * len(site.calls)
     except UndefinedError as error:

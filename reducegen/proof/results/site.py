@@ -21,8 +21,9 @@ from reducegen.ptx import read_by
 
 
 class SiteProof:
-    def __init__(self, context: Context, site: Site) -> None:
-        self.context, self.site, self.body = context, site, context.body
+    def __init__(self, context: Context, site: Site, selectors: Sequence[int] = ()) -> None:
+        """A raw shuffle needs its `selectors`."""
+        self.context, self.site, self.body, self.selectors = context, site, context.body, selectors
         threads, first = context.registers.threads, site.calls[0]
         self.is_block = isinstance(first, Collective) and first.scope is not Scope.SUBGROUP
         self.period = threads if self.is_block else WARP
@@ -94,7 +95,7 @@ class SiteProof:
     def _judge(self, columns: dict[int, Column], ranks: list[int]) -> list[Finding]:
         first = self.site.calls[0]
         if isinstance(first, ShuffleCall | Vote):
-            return [judge_raw(first, self.columns, columns, ranks)]
+            return [judge_raw(first, self.selectors, self.columns, columns, ranks)]
         inputs = [each for claim in self.claims for each in inputs_of(claim)]
         starts = itertools.accumulate((len(claim.types) for claim in self.claims), initial=0)
         findings = []

@@ -46,7 +46,7 @@ def interpret(region: Region, arguments: Sequence[Term], fast_math: bool) -> tup
             if isinstance(op, If):
                 results = [ite(operands[0], *pair) for pair in zip(run(op.then), run(op.otherwise), strict=True)]
             elif isinstance(op, Compute):
-                results = [_compute(op.opcode, op.operands[0].type, op.results[0].type, operands, fast_math)]
+                results = [compute(op, operands, fast_math)]
             else:
                 raise UnmodelledError("its combiner holds a loop")
             values.update(zip(op.results, results, strict=True))
@@ -55,7 +55,8 @@ def interpret(region: Region, arguments: Sequence[Term], fast_math: bool) -> tup
     return tuple(run(region))
 
 
-def _compute(opcode: Opcode, type: Scalar, result: Scalar, operands: list[Term], fast_math: bool) -> Term:
+def compute(op: Compute, operands: Sequence[Term], fast_math: bool) -> Term:
+    opcode, type, result = op.opcode, op.operands[0].type, op.results[0].type
     first, last = operands[0], operands[-1]
     if opcode in _TYPED:
         return _TYPED[opcode](first, last, type)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 
-from reducegen.ir.ops import Const, ShuffleCall, ShuffleMode, Vote
+from reducegen.ir.ops import ShuffleCall, ShuffleMode, Vote
 from reducegen.ir.types import BOOL, Scalar
 from reducegen.proof.logic.build import all_of, any_of, concat, same
 from reducegen.proof.logic.solver import decide
@@ -64,13 +64,18 @@ def inputs_of(claim: Claim) -> list[Input]:
 
 
 def judge_raw(
-    call: ShuffleCall | Vote, columns: Sequence[Column], results: Mapping[int, Column], ranks: Sequence[int]
+    call: ShuffleCall | Vote,
+    selectors: Sequence[int],
+    columns: Sequence[Column],
+    results: Mapping[int, Column],
+    ranks: Sequence[int],
 ) -> Finding:
     goals = []
     for rank in ranks:
         for position, column in results.items():
             first, type = rank - rank % WARP, call.results[position].type
-            expected = _raw_result(call, columns[position][first : first + WARP], rank % WARP)
+            lanes = columns[position][first : first + WARP]
+            expected = _voted(call, lanes) if isinstance(call, Vote) else _moved(call, lanes, rank, selectors[rank])
             if not decide(same(column[rank], expected, type)).holds:
                 goals.append(Goal(rank, position, type, column[rank], expected))
         if len(goals) >= _GOALS_TRIED:
@@ -79,18 +84,19 @@ def judge_raw(
     return _settle(goals, inputs, range(len(inputs)), lambda rank: rank - rank % WARP, False, ())
 
 
-def _raw_result(call: ShuffleCall | Vote, lanes: Column, lane: int) -> Term:
-    if isinstance(call, Vote):
-        if call.kind == "ballot":
-            return concat(*lanes, *[FALSE] * (WARP - len(lanes)))
-        return any_of(*lanes) if call.kind == "any" else all_of(*lanes)
-    selector = call.operands[-1]
-    assert isinstance(selector, Const)
+def _voted(call: Vote, lanes: Column) -> Term:
+    if call.kind == "ballot":
+        return concat(*lanes, *[FALSE] * (WARP - len(lanes)))
+    return any_of(*lanes) if call.kind == "any" else all_of(*lanes)
+
+
+def _moved(call: ShuffleCall, lanes: Column, rank: int, selector: int) -> Term:
+    lane = rank % WARP
     source = {
-        ShuffleMode.INDEX: selector.bits % WARP,
-        ShuffleMode.XOR: lane ^ selector.bits % WARP,
-        ShuffleMode.DOWN: lane + selector.bits,
-        ShuffleMode.UP: lane - selector.bits,
+        ShuffleMode.INDEX: selector % WARP,
+        ShuffleMode.XOR: lane ^ selector % WARP,
+        ShuffleMode.DOWN: lane + selector,
+        ShuffleMode.UP: lane - selector,
     }[call.mode]
     return lanes[source if 0 <= source < len(lanes) else lane]
 
