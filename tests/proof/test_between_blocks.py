@@ -62,3 +62,17 @@ def test_a_step_that_no_launch_reaches_is_not_taken_on_trust():
     edited, *_ = RIGHT_EDITS["one-way fences"]
     (result,) = between_blocks(edited.prove(r"(st\.global\.b32 (\[%rd\d+\]), 0;)", rare))
     assert (result.verdict, "no launch that was tried reaches" in result.reason) == ("unknown", True)
+
+
+@pytest.mark.parametrize("condition, verdict", [("> 15", "refuted"), ("== 777", "unknown")])
+def test_a_relaxed_ticket_does_not_hide_behind_the_size_of_the_grid(condition, verdict):
+    guarded = kernel(f"if grid_dim.x {condition} {{ y[0] = grid.reduce_add(v); }}", "grid(n) block(2)", "u32")
+    report = guarded.prove()
+    assert (report.ok, bool(report.kernels[0].not_covered)) == (True, verdict == "unknown")
+    assert guarded.prove("acq_rel", "relaxed").verdict == verdict
+
+
+def test_a_fold_that_is_too_long_to_follow_is_unknown():
+    fixed = kernel("y[0] = grid.reduce_add(v);", "grid(18) block(1)", "u32")
+    (result,) = between_blocks(fixed.prove(r"(?s).*", lambda found: found[0].replace("%nctaid.x", "18")))
+    assert (result.verdict, "folds 18 totals" in result.reason) == ("unknown", True)

@@ -20,6 +20,8 @@ from reducegen.proof.results.verdicts import judge_total
 from reducegen.proof.sites import Mark
 from reducegen.ptx import written_by
 
+_LARGEST_SHARE = 16  # of the totals, for one thread: the tree that stands for its fold doubles with each
+
 
 def total_of(step: Collective, part: int, block: int, round: int = 0) -> Term:
     return variable(step.monoid.types[part].bits, "total", step, part, block, round)
@@ -128,6 +130,8 @@ class Marks:
         self.folders[block.number] = self.folders.get(block.number, 0) | group.history.threads
         count = math.prod(self.grid)
         share = -(-count // self.kernel.threads)
+        if share > _LARGEST_SHARE:
+            raise UnmodelledError(f"each thread folds {share} totals, which is too many to follow")
         for rank, value in zip(group.ranks, each(lambda value: extract(value, 0, bits), column), strict=True):
             blocks = range(rank * share, min(rank * share + share, count))
             leaves = {other: 1 << at >> 1 for at, other in enumerate(blocks)}

@@ -32,8 +32,8 @@ class BetweenBlocks:
     def __init__(self, code: KernelCode, fast_math: bool) -> None:
         self.code, self.kernel = code, code.kernel
         self.program, self.combinations = Program(Slice(code), fast_math), Combinations(fast_math)
-        steps = [step for _, step, _ in code.steps_of() if code.scope_of(step) is Scope.GRID]
-        self.words = max(map(words_of, steps), default=0)  # of a block's total in the workspace
+        self.grid_steps = {step for _, step, _ in code.steps_of() if code.scope_of(step) is Scope.GRID}
+        self.words = max(map(words_of, self.grid_steps), default=0)  # of a block's total in the workspace
         self.has_clusters = any(code.scope_of(step) is Scope.CLUSTER for _, step, _ in code.steps_of())
         self.followed: set[Collective] = set()  # the block steps whose totals were followed to the end
         self.grids: set[Grid] = set()
@@ -42,16 +42,28 @@ class BetweenBlocks:
         code, marks = self.code, self.program.slice.marks
         if self.has_clusters and {"send", "receive"} - {mark.direction for mark in marks.values()}:
             raise UnmodelledError("the PTX has no marks around the exchange of totals")
-        paths, models = [Path()], dict[Collective, tuple[list[bool], ModelBlock]]()
-        for path in itertools.islice(paths, _MOST_PATHS):  # the list grows
-            if model := self._follow(path, self._grid(2 * self.kernel.cluster) if self.words else None):
-                models.setdefault(model.step, (list(path.choices.values()), model))
-            paths += path.successors()
+        models: dict[Collective, tuple[list[bool], ModelBlock]] = {}
+        # The later grids are for a reduction that stands in a branch on the grid's size.
+        cluster, most = self.kernel.cluster, min(_MOST_BLOCKS, _LONGEST_FOLD * self.kernel.threads)
+        sizes = (2 * cluster, 1, min(65, most), max(most - most % cluster, cluster))
+        for grid in dict.fromkeys(map(self._grid, sizes)) if self.words else [None]:
+            paths = [Path()]
+            for path in itertools.islice(paths, _MOST_PATHS):  # the list grows
+                if model := self._follow(path, grid):
+                    models.setdefault(model.step, (list(path.choices.values()), model))
+                paths += path.successors()
+            if self.grid_steps <= self.followed or not self._branches_on_the_grid():
+                break
         for choices, model in models.values():
             self._follow_other_grids(choices, model)
         if self.program.reached >= marks.keys():
             for place in sorted(code.protocol - self.program.reached):
                 raise UnmodelledError(f"no launch that was tried reaches {where(code.flow.instructions[place])}")
+
+    def _branches_on_the_grid(self) -> bool:
+        instructions = self.code.flow.instructions.items()
+        readers = (at for at, item in instructions if any(name.startswith("%nctaid") for name in read_by(item)))
+        return not self.program.slice.steering.isdisjoint(self.code.dependents(readers))
 
     def assumptions(self) -> Iterator[str]:
         if self.grids:
@@ -59,7 +71,7 @@ class BetweenBlocks:
                 "the steps between the blocks of a grid go in every launch as in those on which they were followed, "
                 f"for all totals: {', '.join(map(str, sorted(set(map(math.prod, self.grids)))))} blocks"
             )
-            yield ("a launch finds its workspace's first word zero, and has it to itself")
+            yield "a launch finds its workspace's first word zero, and has it to itself"
         if self.has_clusters:
             yield (
                 f"the steps between the blocks of a cluster go in every round of a loop, and on every path, as in the "

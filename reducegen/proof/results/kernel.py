@@ -21,6 +21,7 @@ from reducegen.proof.results.site import SiteProof
 from reducegen.proof.surroundings import check_effects_in_sites, compare_surroundings
 
 _LOCK = threading.Lock()  # terms are interned in one table
+_NOT_REACHED = Finding(Verdict.UNKNOWN, "no launch that was tried reaches it")
 _ALWAYS_ASSUMED = (
     "the GPU does what the PTX model says; a NaN's payload is not modelled",
     "ptxas and the driver translate the PTX faithfully",
@@ -55,7 +56,7 @@ def prove_results(
                     entry.results.append(ResultReport(name, call.span.line, *found))
         if reached := [call for call in calls if call in steps]:
             tell(f"proving {code.kernel.name}, between its blocks", None)
-            assumptions += _prove_between_blocks(entry, code, reached, fast_math)
+            assumptions += _prove_between_blocks(entry, code, reached, fast_math, is_own=not own)
     if orderings := check_orderings(code):
         entry.results += orderings
         assumptions.append(
@@ -96,15 +97,19 @@ def _outcome(check: Callable[[], None]) -> Finding:
     return Finding(Verdict.PROVED)
 
 
-def _prove_between_blocks(entry: KernelReport, code: KernelCode, steps: list[Collective], fast_math: bool) -> list[str]:
+def _prove_between_blocks(
+    entry: KernelReport, code: KernelCode, steps: list[Collective], fast_math: bool, is_own: bool
+) -> list[str]:
+    """Steps that no run reaches are taken on trust only in the compiler's own code."""
     proof = BetweenBlocks(code, fast_math)
     finding = _outcome(proof.check)
     for step in steps:
-        if finding.verdict is Verdict.PROVED and step not in proof.followed:
-            why = "the steps between blocks, which no run that was tried reaches"
-            entry.not_covered.append(f"line {step.span.line} {step.call}: {why}")
+        name = f"{step.call} (between blocks)"
+        is_missed = finding.verdict is Verdict.PROVED and step not in proof.followed
+        if is_missed and is_own:
+            entry.not_covered.append(f"line {step.span.line} {name}: {_NOT_REACHED.reason}")
         else:
-            entry.results.append(ResultReport(f"{step.call} (between blocks)", step.span.line, *finding))
+            entry.results.append(ResultReport(name, step.span.line, *(_NOT_REACHED if is_missed else finding)))
     return list(proof.assumptions()) if finding.verdict is Verdict.PROVED else []
 
 
