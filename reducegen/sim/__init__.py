@@ -8,6 +8,6 @@ On a lowered kernel this is the `cpu` device. On one that still has its collecti
 from reducegen.sim.executor import execute, scheduled
 from reducegen.sim.scalars import DTYPES
 from reducegen.sim.schedules import Schedule
-from reducegen.sim.threads import Fault, describe_thread
+from reducegen.sim.threads import DivergenceError, Fault, describe_thread
 
-__all__ = ["DTYPES", "Fault", "Schedule", "describe_thread", "execute", "scheduled"]
+__all__ = ["DTYPES", "DivergenceError", "Fault", "Schedule", "describe_thread", "execute", "scheduled"]

@@ -11,6 +11,7 @@ from reducegen.ir.ops import (
     ClusterBarrier,
     ClusterGather,
     Collective,
+    Compute,
     Effect,
     Fence,
     Kernel,
@@ -37,7 +38,7 @@ class Analysis:
         self.kernel, self.program, self.program_of = kernel, Program(kernel.body), cache(Program)
         self.dependence = Dependence(self.program)
         self.waits, self.waits_given = Waits(self.dependence), cache(partial(Waits, self.dependence))
-        ops = dict(self.program.operations())
+        ops = {at: op for at, op in self.program.operations() if not isinstance(op, Compute)}
         self.meetings = {at: scope for at, op in ops.items() if (scope := _meeting(op))}  # who must arrive together
         self.accesses = {at: op for at, op in ops.items() if isinstance(op, Load | Store | Atomic | PredicatedStore)}
         self.atomics = {
@@ -76,13 +77,14 @@ class Analysis:
                 updated.clear()
             elif isinstance(op, Load) and op.order is Order.PLAIN and op.array in updated:
                 peeks[op] = at
-        if not peeks:
-            return set()
-        steering = {read for scope in set(self.meetings.values()) for read in self._steering(scope)}
-        return {op for op, at in peeks.items() if op not in steering and not self._ends_a_wait(op, at)}
+        return {op for op, at in peeks.items() if op not in self.steering and not self._ends_a_wait(op, at)}
+
+    @cached_property
+    def steering(self) -> set[Load | Atomic]:
+        """The reads that decide whether a thread joins a collective or a barrier."""
+        return {read for scope in set(self.meetings.values()) for read in self._steering(scope)}
 
     def _steering(self, scope: Scope) -> set[Load | Atomic]:
-        """The reads that decide whether a thread joins a meeting of this scope."""
         meetings = (at for at, met in self.meetings.items() if met is scope)
         conditions = (condition for at in meetings for condition in self.dependence.conditions(at))
         whole = range(len(self.program.steps))

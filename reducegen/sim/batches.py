@@ -10,8 +10,8 @@ import numpy as np
 from reducegen.ir.ops import Const, Scope, Value
 from reducegen.sim.cohorts import Cohort
 from reducegen.sim.interpreter import Interpreter
-from reducegen.sim.scalars import Data, constant
-from reducegen.sim.threads import Register
+from reducegen.sim.scalars import Data
+from reducegen.sim.threads import constant_register
 
 
 @dataclass(slots=True)
@@ -27,7 +27,7 @@ class Batch:
         self.interpreter, self.threads, self.memory = interpreter, interpreter.threads, interpreter.memory
         everybody = self.threads.exists
         first = Cohort(self.threads, self.memory.analysis.program, everybody, everybody, {})
-        first.values.update((value, Register(constant(given))) for value, given in known.items())
+        first.values.update((value, constant_register(given)) for value, given in known.items())
         self.cohorts = [first]
         self._checked = _Checked(everybody, Scope.CLUSTER)
 

@@ -13,8 +13,8 @@ import numpy as np
 
 from reducegen.ir.ops import Const, If, Loop, Operand
 from reducegen.sim.program import Else, EndIf, EndLoop, Program
-from reducegen.sim.scalars import Data, constant
-from reducegen.sim.threads import Register, Threads, choose
+from reducegen.sim.scalars import Data
+from reducegen.sim.threads import Register, Threads, choose, constant_register
 
 NOBODY: Data = np.zeros((1, 1), bool)  # the one empty mask, so that `is` tests for it
 
@@ -44,10 +44,8 @@ class Cohort:
     time_used: int = 0
 
     def read(self, operands: Sequence[Operand]) -> list[Register]:
-        for operand in operands:
-            if isinstance(operand, Const) and operand not in self.values:
-                self.values[operand] = Register(constant(operand))
-        return [self.values[operand] for operand in operands]
+        values = self.values
+        return [constant_register(each) if isinstance(each, Const) else values[each] for each in operands]
 
     def go_to(self, at: int, mask: Data) -> None:
         """With nobody to run it, the rest of the region is skipped."""

@@ -19,7 +19,7 @@ from reducegen.sim.cohorts import Cohort
 from reducegen.sim.memory import GlobalMemory
 from reducegen.sim.program import Closer
 from reducegen.sim.scalars import Data, bits_of
-from reducegen.sim.threads import Fault
+from reducegen.sim.threads import DivergenceError, Fault
 
 _RETURNS = 3  # a random schedule may come back to a state by chance
 
@@ -102,7 +102,7 @@ def divergence(cohort: Cohort, scope: Scope) -> Fault:
     missing = threads.exists & ~cohort.mask & threads.any_in(scope, cohort.mask)
     arrived = cohort.mask & threads.any_in(scope, missing)
     what = "barrier" if isinstance(op, Barrier) and not op.for_scratch else "collective"
-    return Fault(
+    return DivergenceError(
         f"{threads.first(arrived)} reaches this {what}, but {threads.first(missing)} does not",
         op.span,
         hint=f"its whole {scope} must: let one thread read what decides it, and share that with the others",

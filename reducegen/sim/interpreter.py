@@ -15,6 +15,7 @@ from reducegen.ir.ops import (
     ClusterGather,
     Collective,
     Compute,
+    Const,
     Coordinate,
     Exit,
     Fence,
@@ -213,11 +214,14 @@ class Interpreter:
         cohort.keep(~(cohort.mask & leaving))
 
     def _compute(self, op: Compute, operands: list[Register], mask: Data) -> Register:
-        type, data = op.results[0].type, [operand.data for operand in operands]
-        if op.opcode is Opcode.SELECT:
+        type, data, poison = op.results[0].type, [], None
+        for operand in operands:
+            data.append(operand.data)
+            if operand.poison:
+                poison = merge_poison([poison, operand.poison])
+        if poison and op.opcode is Opcode.SELECT:
             chosen = choose(data[0], operands[1], operands[2])
             return Register(chosen.data, merge_poison([operands[0].poison, chosen.poison]))
-        poison = merge_poison(operand.poison for operand in operands)
         if op.opcode in _PARTIAL and type.is_integer:
             self._refuse_undefined(op, data[0], data[1], mask, poison)
         elif poison and type is BOOL and op.opcode in (Opcode.AND, Opcode.OR):
@@ -231,6 +235,8 @@ class Interpreter:
         if not self.threads.kernel.is_guarded:
             if not is_shift and (wrong := where_specified((right == 0) & mask, poison)).any():
                 raise Fault(f"{self.threads.first(wrong)} divides an integer by zero", op.span)
+            return
+        if isinstance(given := op.operands[1], Const) and given.number > 0 and (not is_shift or given.bits < type.bits):
             return
         undefined = bits_of(right) >= type.bits if is_shift else right == 0
         if not is_shift and type.is_signed and (right == -1).any():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -43,7 +44,7 @@ class GlobalMemory:
         self.storage = {array: Storage(array, Buffer.of(view), 1, analysis) for array, view in arrays.items()}
         self.changes = 0  # to elements that are polled, shared ones too
         self.hits: frozenset[Op] = frozenset()  # the writes that have reached such an element
-        self.waits = analysis.waits_given(self.hits)
+        self.waits = analysis.waits_given(self.hits) if analysis.waits.arrays else analysis.waits
 
     def note_hit(self, op: Op, has_changed: bool) -> None:
         self.changes += has_changed
@@ -79,7 +80,7 @@ class Memory:
             self.races.check(visit, remember=not (self.is_in_step and op in self.analysis.last_reads))
             if storage.polled is not None and op in self.common.waits.polls:
                 storage.polled[self.threads.among(offsets, mask) + position] = True
-        return [storage.buffer.flat[offsets + position] for position in range(count)]
+        return [storage.buffer.flat[position:][offsets] for position in range(count)]
 
     def store(self, op: Store | PredicatedStore, indices: Sequence[Data], values: Sequence[Data], mask: Data) -> None:
         access, flat = Access(op, indices, mask), bits_of(self.storage[op.array].buffer.flat)
@@ -111,7 +112,7 @@ class Memory:
             storage.polled[offsets] = True
         self._note_writes(access, elements, offsets, before)
         result = np.zeros(threads.shape, found.dtype)
-        result[np.broadcast_to(mask, threads.shape)] = found
+        result[threads.whole(mask)] = found
         return result
 
     def is_aligned(self, array: Array, indices: Sequence[Data], count: int) -> Data:
@@ -131,7 +132,7 @@ class Memory:
                     record.forget_log()
 
     def fence(self, op: Fence, mask: Data) -> None:
-        whole = np.broadcast_to(mask, self.threads.shape)
+        whole = self.threads.whole(mask)
         for row in self.threads.rows(mask).tolist():
             self.races.authors.fence(op, self.threads.places[row], np.flatnonzero(whole[row]).tolist())
 
@@ -173,11 +174,10 @@ class Memory:
             place = ", ".join(str(threads.among(index, wrong)[0]) for index in access.indices)
             return f"{threads.first(wrong)} {verb} {array.name}[{place}]"
 
-        outside = np.zeros((1, 1), bool)
-        for index, limit in zip(access.indices, (*buffer.shape[:-1], buffer.shape[-1] - count + 1), strict=True):
-            outside = outside | (index < 0) | (index >= limit)
-        offsets = buffer.offsets(access.indices)
-        if outside.any():
+        limits, offsets = (*buffer.shape[:-1], buffer.shape[-1] - count + 1), buffer.offsets(access.indices)
+        # As unsigned, a negative index is a large one.
+        beyond = [bits_of(index) >= max(limit, 0) for index, limit in zip(access.indices, limits, strict=True)]
+        if np.count_nonzero(outside := reduce(np.logical_or, beyond)):
             if (wrong := outside & access.mask).any():
                 raise Fault(f"out of bounds: {describe(wrong)}, but its shape is {buffer.shape}", access.op.span)
             offsets = np.where(outside, 0, offsets)

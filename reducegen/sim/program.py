@@ -5,7 +5,7 @@ If  ...then...  Else  ...otherwise...  EndIf            Loop  ...body...  EndLoo
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -38,6 +38,7 @@ class Program:
         self.enclosing: list[tuple[If | Loop, ...]] = []  # for each step, outermost first
         self.closers: list[int] = []  # for each step, the one that closes its region
         self.extents: dict[Loop, range] = {}  # from `Loop` to `EndLoop`
+        self.ops: dict[int, Op] = {}  # the steps that close nothing
         self._live: dict[int, list[Value]] = {}
         self._add(region, (), None)
 
@@ -45,6 +46,7 @@ class Program:
         own = []
         for op in region.ops:
             own.append(at := self._append(op, enclosing))
+            self.ops[at] = op
             if isinstance(op, If):
                 self._add(op.then, (*enclosing, op), Else(op))
                 self._add(op.otherwise, (*enclosing, op), EndIf(op))
@@ -63,10 +65,8 @@ class Program:
         self.closers.append(0)
         return len(self.steps) - 1
 
-    def operations(self, within: range | None = None) -> Iterator[tuple[int, Op]]:
-        for at in range(len(self.steps)) if within is None else within:
-            if not isinstance(step := self.steps[at], Closer):
-                yield at, step
+    def operations(self, within: range | None = None) -> Iterable[tuple[int, Op]]:
+        return self.ops.items() if within is None else ((at, self.ops[at]) for at in within if at in self.ops)
 
     def live(self, at: int) -> list[Value]:
         """The values that are defined before a step, and that it or a later one may read."""

@@ -145,7 +145,8 @@ class RaceDetector:
 
     def _report(self, visit: Visit, element: int, later: int, other: Use, earlier: int) -> NoReturn:
         reaches = self.ordering(visit.history).reaches
-        raise race(self.stamps, visit.history, element, (visit.use, later), (other, earlier), reaches)
+        steering = {op.span for op in self.analysis.steering if op.array is visit.history.array}
+        raise race(self.stamps, visit.history, element, (visit.use, later), (other, earlier), reaches, steering)
 
     def _refuse_unwritten(self, visit: Visit) -> None:
         unwritten = np.ones(visit.elements.shape, bool)

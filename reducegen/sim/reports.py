@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
+from reducegen.errors import Span
 from reducegen.sim.analysis import is_compilers
-from reducegen.sim.history import History, Use, Verb
+from reducegen.sim.history import READ, History, Use, Verb
 from reducegen.sim.stamps import Reach, Stamps
-from reducegen.sim.threads import INTERNAL_HINT, Fault
+from reducegen.sim.threads import INTERNAL_HINT, DivergenceError, Fault
 
 _BY_FLAG = "write a flag after the data with `order=release`, and read it before the data with `order=acquire`"
 
@@ -19,8 +20,9 @@ def race(
     later: tuple[Use, int],
     earlier: tuple[Use, int],
     reaches: Sequence[Reach],
+    steering: Set[Span],
 ) -> Fault:
-    """`reaches` are those of the kernel's releases and acquires."""
+    """`reaches` are those of the kernel's releases and acquires. The reads at `steering` guard a collective."""
     (use, stamp), (other_use, other_stamp) = later, earlier
     (span, thread), (other_span, other) = stamps.identify(stamp), stamps.identify(other_stamp)
     needed = next(reach for reach in Reach if stamps.group(reach, stamp) == stamps.group(reach, other_stamp))
@@ -37,6 +39,9 @@ def race(
             hint += ". To read an element while atomics change it, use `atomic_load`"
     message = f"race: {thread} {use.verb} {history.name(element)}, which {other} {other_use.verb} too"
     notes = [(f"the other thread {other_use.verb} it here", other_span)] * (other_span != span)
+    if any(each == READ and place in steering for each, place in ((use, span), (other_use, other_span))):
+        hint = f"the read decides who joins a collective or a barrier, so all must see one value: {hint}"
+        return DivergenceError(message, span, hint=hint, notes=notes)
     return Fault(message, span, hint=hint, notes=notes)
 
 

@@ -16,6 +16,7 @@ from reducegen.sim.fma import fused_multiply_add
 Data = NDArray[Any]
 
 DTYPES: dict[Scalar, np.dtype[Any]] = {type: np.dtype(type.dtype_name) for type in SCALARS.values()}
+_UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
 
 def constant(value: Const) -> Data:
@@ -23,15 +24,13 @@ def constant(value: Const) -> Data:
 
 
 def bits_of(data: Data) -> Data:
-    return data.view(f"u{data.itemsize}")
+    return data.view(_UNSIGNED[data.itemsize])
 
 
 def compute(opcode: Opcode, type: Scalar, operands: list[Data]) -> Data:
-    if opcode is Opcode.CONVERT:
-        return _convert(operands[0], type)
-    if opcode is Opcode.BITCAST:
-        return operands[0].view(DTYPES[type])
-    return _OPERATIONS[opcode](*operands)
+    if operation := _OPERATIONS.get(opcode):
+        return operation(*operands)
+    return _CONVERSIONS[opcode](operands[0], type)
 
 
 def _convert(data: Data, type: Scalar) -> Data:
@@ -119,4 +118,8 @@ _OPERATIONS: dict[Opcode, Callable[..., Data]] = {
     Opcode.FAST_COS: _approximate(np.cos),
     Opcode.SELECT: np.where,
     Opcode.COPY: np.asarray,
+}
+_CONVERSIONS: dict[Opcode, Callable[[Data, Scalar], Data]] = {
+    Opcode.CONVERT: _convert,
+    Opcode.BITCAST: lambda data, type: data.view(DTYPES[type]),
 }

@@ -37,6 +37,7 @@ class Stamps:
         self.rank_bits = (geometry.kernel.threads - 1).bit_length()
         self.thread_bits = self.rank_bits + (geometry.blocks - 1).bit_length()
         self.thread_mask, self.rank_mask = (1 << self.thread_bits) - 1, (1 << self.rank_bits) - 1
+        self._bits = {Reach.THREAD: self.thread_mask, Reach.BLOCK: self.thread_mask ^ self.rank_mask, Reach.GRID: 0}
         self.events: list[Span] = [geometry.kernel.span]
 
     @property
@@ -69,8 +70,7 @@ class Stamps:
         if reach is Reach.CLUSTER:
             differs = self.group(reach, earlier) != self.group(reach, later)
         else:
-            bits = {Reach.THREAD: self.thread_mask, Reach.BLOCK: self.thread_mask ^ self.rank_mask, Reach.GRID: 0}
-            differs = (earlier ^ later) & bits[reach] != 0
+            differs = (earlier ^ later) & self._bits[reach] != 0
         out_of_reach: Data = (earlier != 0) & differs
         return out_of_reach
 

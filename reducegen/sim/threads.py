@@ -9,18 +9,23 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
 from reducegen.errors import LaunchError, Span
-from reducegen.ir.ops import Coordinate, Kernel, Scope
-from reducegen.sim.scalars import Data
+from reducegen.ir.ops import Const, Coordinate, Kernel, Scope
+from reducegen.sim.scalars import Data, constant
 
 Grid = tuple[int, int, int]
 
 
 class Fault(LaunchError):
     """The kernel did something wrong, that a GPU might have done in silence."""
+
+
+class DivergenceError(Fault):
+    """Threads may disagree on whether to join a collective or a barrier. No rule about valid inputs excuses that."""
 
 
 INTERNAL_HINT = "this is a fault in reducegen"
@@ -39,12 +44,19 @@ class Poison:
     origin: Span
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Register:
-    """What each thread holds of one value."""
+    """What each thread holds of one value. It never changes, but freezing it would slow every step."""
 
     data: Data
     poison: Poison | None = None
+
+
+@lru_cache(maxsize=4096)
+def constant_register(value: Const) -> Register:
+    data = constant(value)
+    data.flags.writeable = False
+    return Register(data)
 
 
 def merge_poison(poisons: Iterable[Poison | None]) -> Poison | None:
@@ -59,7 +71,9 @@ def where_specified(threads: Data, poison: Poison | None) -> Data:
 
 
 def choose(condition: Data, chosen: Register, other: Register) -> Register:
-    sides = ((condition, chosen.poison), (~condition, other.poison)) if chosen.poison or other.poison else ()
+    if not (chosen.poison or other.poison):
+        return Register(np.where(condition, chosen.data, other.data))
+    sides = (condition, chosen.poison), (~condition, other.poison)
     poison = merge_poison(Poison(poison.threads & taken, poison.origin) for taken, poison in sides if poison)
     return Register(np.where(condition, chosen.data, other.data), poison)
 
@@ -76,8 +90,17 @@ def describe_thread(kernel: Kernel, subgroup_size: int, grid: Grid, block: int, 
     return f"{name_thread(kernel, grid, block, rank)} (warp {warp}, lane {lane})"
 
 
+def _filled(data: Data, shape: tuple[int, int]) -> Data:
+    """On small arrays a copy is several times faster than `np.broadcast_to`."""
+    if data.shape == shape:
+        return data
+    filled = np.empty(shape, data.dtype)
+    filled[...] = data
+    return filled
+
+
 def _along(number: int | Data, sizes: Grid, axis: int) -> Data:
-    return np.asarray(number // int(np.prod(sizes[:axis])) % sizes[axis])
+    return np.asarray(number // math.prod(sizes[:axis]) % sizes[axis])
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,6 +129,7 @@ class Threads:
         self.lane = self.rank % subgroup_size
         self.exists = self.rank < kernel.threads
         self.shape = (self.block.size, self.rank.size)
+        self._last_mask, self._selected = self.exists, np.zeros(0, np.intp)
 
     def coordinate(self, op: Coordinate) -> Data:
         match op.name:
@@ -121,15 +145,19 @@ class Threads:
 
     def spread(self, data: Data) -> Data:
         """With a column for each thread."""
-        return np.broadcast_to(data, (data.shape[0], self.rank.size))
+        return _filled(data, (len(data), self.shape[1]))
 
     def among(self, data: Data, mask: Data) -> Data:
         """The values of the threads in a mask, in order."""
-        whole = np.broadcast_to(data, self.shape)
-        if mask is self.exists:  # a slice is several times faster
-            return whole[:, : self.kernel.threads].reshape(-1)
-        selected: Data = whole[np.broadcast_to(mask, self.shape)]
-        return selected
+        if mask is self.exists:
+            return self.whole(data)[:, : self.kernel.threads].reshape(-1)
+        if mask is not self._last_mask:  # one access asks several times
+            self._last_mask, self._selected = mask, np.flatnonzero(self.whole(mask))
+        return self.whole(data).take(self._selected)
+
+    def whole(self, data: Data) -> Data:
+        """With a row for each block and a column for each thread."""
+        return _filled(data, self.shape)
 
     def any_in(self, scope: Scope, mask: Data) -> Data:
         """For each thread, whether any thread of its subgroup, block or cluster is in the mask."""
@@ -143,15 +171,16 @@ class Threads:
 
     def rows(self, mask: Data) -> Data:
         """Of the blocks that have a thread in the mask."""
-        return np.flatnonzero(np.broadcast_to(mask.any(axis=1), self.shape[:1]))
+        found = np.asarray(mask.any(axis=1))
+        return np.flatnonzero(found) if len(found) > 1 else np.arange(self.shape[0] if found[0] else 0)
 
     def take(self, register: Register, ranks: Data) -> Register:
         """For each thread, what another thread of its block holds."""
 
         def moved(data: Data) -> Data:
             if ranks.shape[0] == 1:
-                return self.spread(data)[:, ranks[0]]
-            return np.take_along_axis(np.broadcast_to(data, self.shape), ranks, axis=1)
+                return np.asarray(self.spread(data).take(ranks[0], axis=1))
+            return np.take_along_axis(self.whole(data), ranks, axis=1)
 
         return Register(
             moved(register.data), register.poison and Poison(moved(register.poison.threads), register.poison.origin)

@@ -5,6 +5,7 @@ import pytest
 
 import reducegen
 from executor_runs import failure, lines
+from reducegen.sim import DivergenceError
 from support import cli
 
 
@@ -49,6 +50,13 @@ def test_a_condition_that_races_is_reported_with_both_lines(run, read, write):
     error = failure(run, f"{read}\n{write}")
     assert error.message.startswith("race: ")
     assert lines(error) == [write, read]
+    assert isinstance(error, DivergenceError)
+
+
+def test_a_race_that_steers_no_collective_is_not_called_a_divergence(run):
+    error = failure(run, f"if c[1] == 0 {{ {SUM} }} if c[0] == 0 {{ c[z] = t; }}")
+    assert error.message.startswith("race: ")
+    assert not isinstance(error, DivergenceError)
 
 
 CHANGING = """kernel k(c: inout i32[1], y: out i32[128]) grid(1) block(128) {{
