@@ -3,6 +3,7 @@
 python benchmarks/overheads.py [commands] [compiles] [torch] [cupy] [jax] [start]
 """
 
+import importlib
 import itertools
 import os
 import subprocess
@@ -125,8 +126,9 @@ def torch_calls():
         "torch.softmax": lambda: torch.softmax(x, 1),
     }
     compare("a repeated call on torch tensors", wait, arms)
+    pair = {name: arms[name] for name in ("Triton", "reducegen")}
     with torch.cuda.stream(torch.cuda.Stream()):
-        compare("the same on a side stream", wait, {name: arms[name] for name in ("Triton", "reducegen")})
+        compare("the same on a side stream", wait, pair)
 
     count = (1 + ROUNDS) * CALLS
     flat, narrow = torch.randn(1024 + count, device="cuda"), torch.randn(1024 + count, 32, device="cuda")
@@ -144,6 +146,8 @@ def torch_calls():
         "a new scalar": lambda: ops.rms_norm(matrix, eps=next(scalars)),
     }
     compare("ops.rms_norm, never called so before", wait, arms)
+    importlib.import_module("torch._dynamo")
+    compare("a repeated call, once torch.compile's tracer is imported", wait, pair)
 
 
 def cupy_calls():

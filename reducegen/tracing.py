@@ -18,6 +18,8 @@ _REASON = (
     "torch.compile and torch.export cannot trace reducegen: "
     "wrap the call in a torch.library.custom_op, or allow a graph break"
 )
+# What `torch.compiler.disable` sets, without importing torch. `_is_watching` is enough; this names the cause.
+_DISABLED = {"_torchdynamo_disable": True, "_torchdynamo_disable_msg": _REASON}
 
 
 def untraced(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
@@ -31,9 +33,21 @@ def untraced(function: Callable[Parameters, Result]) -> Callable[Parameters, Res
             return result
         return function(*positional, **keywords)
 
-    # What `torch.compiler.disable` sets, without importing torch. The test above is enough; this names the cause.
-    entry.__dict__.update(_torchdynamo_disable=True, _torchdynamo_disable_msg=_REASON)
+    entry.__dict__.update(_DISABLED)
     return entry
+
+
+def untraced_call(method: Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]) -> Callable[..., Any]:
+    """An untraced `__call__` that hands its arguments to a method as they are, since unpacking them again is slow."""
+    modules = sys.modules
+
+    def __call__(self: object, /, *values: Any, **keywords: Any) -> Any:
+        if "torch._dynamo" in modules and _is_watching(torch := modules["torch"]):
+            return torch.compiler.disable(_call)(__call__, method, (self, values, keywords), {})
+        return method(self, values, keywords)
+
+    __call__.__dict__.update(_DISABLED)
+    return __call__
 
 
 def _is_watching(torch: Any) -> bool:

@@ -1,3 +1,4 @@
+import importlib
 import os
 import tempfile
 
@@ -54,14 +55,24 @@ def on_each_floor(request):
     return Runner(*request.param.split(":"))
 
 
+def optional(name):
+    """CI installs it, so there its tests fail without it, and do not skip."""
+    return importlib.import_module(name) if os.environ.get("CI") == "true" else pytest.importorskip(name)
+
+
 @pytest.fixture
 def torch():
-    return pytest.importorskip("torch")
+    return optional("torch")
 
 
 @pytest.fixture
 def jax():
-    return pytest.importorskip("jax")
+    return optional("jax")
+
+
+@pytest.fixture
+def pyarrow():
+    return optional("pyarrow")
 
 
 @pytest.fixture

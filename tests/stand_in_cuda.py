@@ -17,7 +17,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from reducegen import ops
 from reducegen.ir.ops import Array
+from reducegen.ops.operation import operation
 from reducegen.runtime.binding.launch import plan_launch
 from reducegen.runtime.code import Code
 from reducegen.runtime.cuda import driver, presence
@@ -36,9 +38,11 @@ class Driver:
     """Its `cu` methods have the form of cuda-python's. It has no memory pools."""
 
     def __init__(self, monkeypatch, capabilities=(90,), version=12000):
+        if driver.library():
+            pytest.skip("needs a machine with no NVIDIA driver, which finalisers would confuse with the stand-in")
         self.enums = pytest.importorskip("cuda.bindings.driver")
         self.capabilities, self.version, self.largest_cluster = capabilities, version, 8
-        self.is_started, self.contexts = False, []
+        self.is_started, self.contexts, self.has_torch = False, [], False
         self.memory, self.modules, self.versions, self.events = {}, {}, {}, {}
         self.launches, self.log, self.runs_kernels = [], [], True
         self.captured_stream, self.is_capture_ruined, self.mode = None, False, None
@@ -60,6 +64,17 @@ class Driver:
         self.cupy = sys.modules["cupy"]
         for module, name in ((driver, "_start"), (presence, "_capabilities")):
             monkeypatch.setattr(module, name, cache(getattr(module, name).__wrapped__))
+        for name in ("sum", "rms_norm", "softmax"):  # afresh, since each holds the kernels that it has loaded
+            monkeypatch.setattr(ops, name, operation(getattr(ops, name).__wrapped__))
+
+    def take_over(self, torch, monkeypatch):
+        """Makes torch's tensors on the host pass for those on GPU 0, whose current stream is `torch_stream`."""
+        self.has_torch, self.torch_stream, guards = True, 0, torch._C._dynamo.guards
+        monkeypatch.setattr(torch.Tensor, "is_cuda", torch.Tensor.is_cpu, raising=False)
+        monkeypatch.setattr(torch.Tensor, "get_device", lambda _: 0, raising=False)
+        monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda _: self.torch_stream, raising=False)
+        monkeypatch.setattr(torch._C, "_cuda_getDevice", lambda: 0, raising=False)
+        monkeypatch.setattr(guards, "_empty_strided_cuda", guards._empty_strided_cpu)
 
     def array(self, data, device=0, stream=None, is_read_only=False):
         """`data`'s own memory, as an array of no particular library."""
@@ -128,7 +143,7 @@ class Driver:
 
     def cuPointerGetAttribute(self, key, address):
         bounds = ((np.lib.array_utils.byte_bounds(data), device) for data, device in self.memory.values())
-        return next(device for (low, high), device in bounds if low <= address < high)
+        return next((device for (low, high), device in bounds if low <= address < high), 0 if self.has_torch else None)
 
     def cuModuleLoadData(self, image):
         self.modules[module := next(_HANDLES)] = image[:-1].decode(), self.contexts[-1]
@@ -233,6 +248,10 @@ class _Library:
         state._obj.value = identity._obj.value = int(
             bool(stream.value) and stream.value == self._driver.captured_stream
         )
+        return self._needs_context(stream)
+
+    def cuStreamIsCapturing(self, stream, state):
+        state[0] = stream.value == self._driver.captured_stream
         return self._needs_context(stream)
 
     def cuStreamGetId(self, stream, identity):

@@ -7,9 +7,9 @@ from typing import Any
 
 from reducegen.runtime.code import SpecialisedCall
 from reducegen.runtime.form import Callee, Form
-from reducegen.runtime.launchers import write_entry
 from reducegen.runtime.views import HOST
-from reducegen.tracing import untraced
+from reducegen.runtime.written import MISS, Latest, write_entry
+from reducegen.tracing import untraced, untraced_call
 
 
 class KernelFunction:
@@ -18,20 +18,24 @@ class KernelFunction:
     def __init__(self, callee: Callee) -> None:
         self._callee = callee
         self._entries: dict[Hashable, Callable[..., Any]] = {}
+        self._latest = Latest()
 
     def __repr__(self) -> str:
         signature = self._callee.signature
         return f"<kernel {signature.name}({', '.join(parameter.name for parameter in signature.parameters)})>"
 
-    @untraced
-    def __call__(self, /, *values: object, **keywords: object) -> Any:
+    def _call(self, values: tuple[object, ...], keywords: dict[str, object]) -> Any:
+        if (result := self._latest.shortcut(values, keywords)) is not MISS:
+            return result
         if keywords:
             values += tuple(keywords.values())
         entry = self._entries.get(key := (*map(type, values), *keywords))
         if entry is None:
             form = Form(self._callee, values, keywords)
-            entry = self._entries.setdefault(key, write_entry(form, [type(value) for value in values]))
+            entry = self._entries.setdefault(key, write_entry(form, self._latest))
         return entry(*values)
+
+    __call__ = untraced_call(_call)
 
     @untraced
     def specialise(self, /, *values: object, **keywords: object) -> SpecialisedCall:

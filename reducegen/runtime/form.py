@@ -12,6 +12,7 @@ from reducegen.runtime.binding.launch import Launch, Layout, plan_launch, real_e
 from reducegen.runtime.code import Code
 from reducegen.runtime.host import layout_of, run_on_host
 from reducegen.runtime.interop import Framework, framework_of, is_array
+from reducegen.runtime.interop.cuda_array import CudaArray
 from reducegen.runtime.protocol import Device
 from reducegen.runtime.views import Fields, View
 from reducegen.sim.scalars import Data
@@ -35,6 +36,7 @@ class Form:
     def __init__(self, callee: Callee, values: Sequence[object], keywords: Collection[str]) -> None:
         """`values` has the positional arguments, and then those of the keywords."""
         self.callee, signature, self.count = callee, callee.signature, len(values)
+        self.types, self.keywords = [type(value) for value in values], tuple(keywords)
         own = [name for name in keywords if name != "stream" or name in signature.names]
         positional = len(values) - len(keywords)
         names = [*name_arguments(signature, positional, own)[:positional], *keywords]
@@ -52,6 +54,12 @@ class Form:
         for name, position in self.numbers.items():
             if not isinstance(values[position], int | float) and is_array(values[position]):
                 framework_of(type(values[position])).locate(name, values[position])  # names a tracer's transform
+
+    @property
+    def has_one_stream(self) -> bool:
+        """Whether all its arrays follow one library's current stream."""
+        first, *others = {array.framework for array in self.arrays}
+        return self.stream is None and not others and not isinstance(first, CudaArray)
 
     def plan(self, values: Sequence[object], layouts: Mapping[str, Layout], place: int) -> tuple[Code, Launch]:
         """Makes every check of types, shapes and scalars, and words what is wrong."""

@@ -20,9 +20,9 @@ pytestmark = pytest.mark.gpu
 
 SCALE = """kernel scale<T>(x: T[rows, cols], y: out T[rows, cols], by: T) grid(rows) block(32) {
     for start in range(thread_id.x * 8, cols, 256) {
-        var run = x.load<8>(block_id.x, start);
-        for k in range(8) { run[k] *= by; }
-        y.store(block_id.x, start, run);
+        var vector = x.load<8>(block_id.x, start);
+        for k in range(8) { vector[k] *= by; }
+        y.store(block_id.x, start, vector);
     }
 }"""
 TOTAL = "kernel k(x: i32[n], y: out i32[1]) grid(n / 32) block(32) { y[0] = grid.reduce_add(x[global_id.x]); }"

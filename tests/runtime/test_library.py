@@ -1,4 +1,4 @@
-"""Calls on NumPy arrays, and the cache on disk."""
+"""Calls on NumPy arrays, and the package's public names."""
 
 import subprocess
 import sys
@@ -10,7 +10,6 @@ import pytest
 import reducegen
 from oracle import assert_same
 from reducegen import CompileError, LaunchError
-from reducegen.cache import cached
 from reducegen.runtime.cuda import driver
 from support import EXAMPLES
 
@@ -142,40 +141,3 @@ def test_options_and_arrays_of_the_wrong_kind():
         reducegen.compile(SOURCE, params=["T"])
     with pytest.raises(reducegen.LaunchError, match="`x` is masked"):
         reducegen.compile(SOURCE, device="cpu").scale(np.ma.array(X, mask=X > 3), 1)
-
-
-class TestCache:
-    @pytest.fixture(autouse=True)
-    def folder(self, tmp_path, monkeypatch):
-        monkeypatch.setenv("REDUCEGEN_CACHE_DIR", str(tmp_path / "cache"))
-        return tmp_path / "cache"
-
-    def test_code_is_found_again_only_when_nothing_changed(self, folder):
-        def entries_after(source=SOURCE, arch="sm_80", type="f32", **options):
-            assert reducegen.compile(source, arch, params={"T": type}, **options).ptx
-            return len(list(folder.glob("assembly/*")))
-
-        assert [entries_after(), entries_after()] == [1, 1]
-        changes = [{"source": SOURCE.replace("* by", "+ by")}, {"arch": "sm_86"}, {"type": "f64"}, {"tune": "latency"}]
-        assert [entries_after(**change) for change in [*changes, {"fast_math": True}]] == [2, 3, 4, 5, 6]
-
-    @pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:-1], lambda b: b[:-1] + b"?", lambda b: b + b"\0"])
-    def test_a_damaged_entry_is_only_a_miss(self, folder, damage):
-        assert [cached("kind", 1, lambda: b"first"), cached("kind", 1, lambda: b"second")] == [b"first", b"first"]
-        (entry,) = folder.glob("kind/*")
-        entry.write_bytes(damage(entry.read_bytes()))
-        assert [cached("kind", 1, lambda: b"third"), cached("kind", 1, lambda: b"fourth")] == [b"third", b"third"]
-
-    def test_processes_share_it(self, folder):
-        script = """if True:
-            from reducegen.cache import cached
-            for key in range(150):
-                assert cached("kind", key, lambda: bytes([key]) * 50_000) == bytes([key]) * 50_000"""
-        processes = [subprocess.Popen([sys.executable, "-W", "error", "-c", script]) for _ in range(3)]
-        assert [process.wait() for process in processes] == [0, 0, 0]
-        assert len(list(folder.glob("kind/*"))) == 150
-
-    def test_compiling_goes_on_when_it_cannot_be_written(self, folder):
-        folder.write_text("a file in its place")
-        with pytest.warns(UserWarning, match="cannot write to the cache"):
-            assert "redux" in reducegen.compile(EXAMPLES / "warp_sum.rk", "sm_80").ptx

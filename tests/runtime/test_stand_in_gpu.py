@@ -4,38 +4,44 @@ import gc
 import re
 import sys
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
 
 import reducegen
 from oracle import DTYPES
-from reducegen import LaunchError
-from reducegen.runtime.cuda import driver, open_gpu
-from stand_in_cuda import Driver
+from reducegen import LaunchError, ops
+from reducegen.fusion import places
+from reducegen.ops.operation import operation
 
 SCALE = """kernel k<T>(x: T[rows, cols], y: out T[rows, cols], by: T) grid(rows) block(4) {
     for start in range(thread_id.x * 4, cols, 16) {
-        var run = x.load<4>(block_id.x, start);
-        for k in range(4) { run[k] *= by; }
-        y.store(block_id.x, start, run);
+        var vector = x.load<4>(block_id.x, start);
+        for k in range(4) { vector[k] *= by; }
+        y.store(block_id.x, start, vector);
     }
 }"""
 TOTAL = "kernel k(x: i32[n], y: out i32[1]) grid(n / 32) block(32) { y[0] = grid.reduce_add(x[global_id.x]); }"
 X = np.arange(48, dtype="f4").reshape(4, 12)
+assert_close = partial(np.testing.assert_allclose, rtol=1e-6)
 
 
-@pytest.fixture
-def install(monkeypatch):
-    if driver.library():
-        pytest.skip("needs a machine with no NVIDIA driver, which finalisers would confuse with the stand-in")
-    yield lambda **options: Driver(monkeypatch, **options)
-    open_gpu.cache_clear()
+@pytest.fixture(params=["kernel", "fuse", "ops"])
+def make(request):
+    """Makes a function of `x`, perhaps `out`, and a float; gives NumPy's form of it too."""
 
+    def made():
+        if request.param == "kernel":
+            kernel = reducegen.compile(SCALE).k
+            return lambda x, by, out=None, **options: kernel(x, out, by, **options)
+        if request.param == "fuse":
+            return reducegen.fuse(lambda x, by: x * by)
+        function = operation(ops.rms_norm.__wrapped__)
+        return lambda x, by, **options: function(x, eps=by, **options)
 
-@pytest.fixture
-def gpu(install):
-    return install()
+    made.expected = lambda x, by: x / np.sqrt((x * x).mean(1, keepdims=True) + by) if request.param == "ops" else x * by
+    return made
 
 
 @pytest.mark.parametrize("type", ["f32", "bf16", "f16", "f64", "i8", "u64"])
@@ -91,11 +97,46 @@ def test_a_wrong_call_after_right_ones_gets_the_hosts_message(gpu, wrong):
     with pytest.raises(LaunchError) as on_host:
         WRONG[wrong](kernel, lambda x: x)
     for x, by in ((X, 2), (X, 2.0), (X.astype("i1"), 2)):
-        kernel(gpu.cupy.wrap(x), by)
-        kernel(gpu.cupy.wrap(x), gpu.cupy.wrap(x.copy()), by)
-    with pytest.raises(LaunchError, match=re.escape(on_host.value.message)):
-        WRONG[wrong](kernel, gpu.cupy.wrap)
+        for outputs in ([], [gpu.cupy.wrap(x.copy())]):
+            kernel(gpu.cupy.wrap(x), *outputs, by)
+            with pytest.raises(LaunchError, match=re.escape(on_host.value.message)):
+                WRONG[wrong](kernel, gpu.cupy.wrap)
     assert len(gpu.launches) == 6
+
+
+@pytest.mark.parametrize("library", ["cupy", "torch"])
+def test_a_call_is_not_taken_for_the_one_before(gpu, library, request, monkeypatch):
+    """Each differs from the last in one way, and is made twice: the second time it goes through a shortcut."""
+    source = """kernel k<T, S, const N: i32, const ADD: f32 = 0>(x: T[rows, N], y: out T[rows, N], a: S, b: f32)
+    grid(rows) block(1) {
+        var vector = x.load<4>(block_id.x, 0);
+        for k in range(4) { vector[k] = T(f64(vector[k]) * f64(a) + f64(b) + f64(ADD)); }
+        y.store(block_id.x, 0, vector);
+    }"""
+    wrap, kernel, random = gpu.cupy.wrap, reducegen.compile(source).k, np.random.default_rng(3)
+    if library == "torch":
+        gpu.take_over(torch := request.getfixturevalue("torch"), monkeypatch)
+        wrap = torch.from_numpy
+    choices = {
+        "rows": [1, 2, 0],
+        "cols": [4, 3],
+        "start": [0, 1],
+        "step": [1, 2],
+        "dtype": ["f4", "f8"],
+        "a": [2, 3, 2**32, 0.5],
+        "ADD": [1, 2, 0.5],
+        "order": [("a", "b", "ADD"), ("b", "a", "ADD")],
+    }
+    call = {name: values[0] for name, values in choices.items()}
+    for name, value in [(name, value) for name, values in choices.items() for value in (*values[1:], values[0])]:
+        call[name] = value
+        rows, cols, start, step, dtype, a, add, order = call.values()
+        for _ in range(2):
+            whole = random.integers(0, 9, (2, 32)).astype(dtype)
+            x, y = (each[start::step][: rows * cols].reshape(rows, cols) for each in whole)
+            numbers = {"a": a, "b": 8, "ADD": add}
+            kernel(wrap(x), wrap(y), **{name: numbers[name] for name in order})
+            assert y.tolist() == (x.astype("f8") * a + 8 + add).astype(dtype).tolist(), call
 
 
 def test_a_size_is_solved_from_an_axis(gpu):
@@ -107,61 +148,89 @@ def test_a_size_is_solved_from_an_axis(gpu):
         kernel(gpu.cupy.wrap(np.arange(0, dtype="i4")))
 
 
-def test_memory_does_not_grow_with_distinct_sizes_or_scalars(gpu):
-    scale, whole = reducegen.compile(SCALE).k, np.zeros((3000, 24), "f4")
+@pytest.mark.parametrize("width", [12, 24], ids=["row-major", "strided"])
+def test_memory_does_not_grow_with_distinct_sizes_or_scalars(gpu, make, width):
+    function, (x, y) = make(), np.zeros((2, 3000, width), "f4")
     gpu.runs_kernels = False
 
-    def held_after(counts):
+    def used_after(counts):
         for count in counts:
-            scale(x := gpu.cupy.wrap(whole[:count, :12]), gpu.cupy.wrap(whole[:count, 12:]), count + 0.5)
-            del x
+            function(gpu.cupy.wrap(x[:count, :12]), count + 0.5, out=gpu.cupy.wrap(y[:count, :12]))
+        getattr(sys, "_clear_internal_caches", sys._clear_type_cache)()
         gc.collect()
-        return tracemalloc.get_traced_memory()[0]
+        return tracemalloc.get_traced_memory()[0], len(gpu.modules)
 
-    held_after(range(2, 10))
+    used_after(range(2100, 2164))
     tracemalloc.start()
     try:
-        before, after = held_after(range(10, 100)), held_after(range(100, 1100))
+        (before, loaded), (after, loaded_later) = used_after(range(2164, 2200)), used_after(range(2200, 3000))
     finally:
         tracemalloc.stop()
-    assert (after - before < 8000, len(gpu.modules)) == (True, 1)
+    assert (after - before < 4000, loaded_later) == (True, loaded)
 
 
-def test_the_cuda_array_interface(gpu):
-    scale = reducegen.compile(SCALE).k
-    assert gpu.fetch(scale(gpu.array(X[::-1, 1::2], is_read_only=True), 2)).tolist() == (X[::-1, 1::2] * 2).tolist()
-    with pytest.raises(LaunchError, match="`y` is read-only"):
-        scale(gpu.array(X), gpu.array(X.copy(), is_read_only=True), 2)
+def test_the_cuda_array_interface(gpu, make):
+    function, x = make(), X[::-1, 1::2]
+    assert_close(gpu.fetch(function(gpu.array(x, is_read_only=True), 2.0)), make.expected(x, 2))
+    with pytest.raises(LaunchError, match=r"`(y|out)` is read-only"):
+        function(gpu.array(X), 2.0, out=gpu.array(X.copy(), is_read_only=True))
     for change, message in (({"data": (0, False)}, "no memory"), ({"mask": X}, "masked"), ({"shape": 3}, "no usable")):
         (x := gpu.array(X)).__cuda_array_interface__.update(change)
         with pytest.raises(LaunchError, match=message):
-            scale(x, 2)
+            function(x, 2.0)
 
 
-def test_every_arrays_stream_is_ordered_with_the_launch(gpu):
-    scale = reducegen.compile(SCALE).k
+def test_a_write_over_an_input_or_itself_is_refused(gpu, make):
+    function, wrap, x = make(), gpu.cupy.wrap, np.ones((8, 12), "f4")
+    function(wrap(x[:4]), 2.0, out=wrap(x[4:]))
+    for out in (x[1:5], x[3::-1], np.lib.stride_tricks.as_strided(x[4:], strides=(4, 4))):
+        with pytest.raises(LaunchError, match="overlap"):
+            function(wrap(x[:4]), 2.0, out=wrap(out))
+    assert len(gpu.launches) == 1
+
+
+def test_a_null_or_unaligned_address_never_reaches_a_launch(gpu, make):
+    function = make()
+    function(x := gpu.cupy.wrap(X), 2.0)
+    for x.data.ptr, message in ((0, "no memory"), (X.ctypes.data + 1, "middle of an element")):
+        with pytest.raises(LaunchError, match=message):
+            function(x, 2.0)
+    assert len(gpu.launches) == 1
+
+
+def test_every_arrays_stream_is_ordered_with_the_launch(gpu, make):
+    function = make()
+    function(gpu.cupy.wrap(X), 2.0)
     with gpu.cupy.on_stream(70):
-        scale(gpu.cupy.wrap(X), gpu.array(X.copy(), stream=80), 2)
-        scale(gpu.array(X, stream=80), gpu.array(X.copy(), stream=80), 2)
-        scale(gpu.cupy.wrap(X), 2)
-    assert gpu.log == ["70 waits for 80", "launch on 70", "80 waits for 70", "launch on 80", "launch on 70"]
+        function(gpu.cupy.wrap(X), 2.0)
+        function(gpu.cupy.wrap(X), 2.0, out=gpu.array(X.copy(), stream=80))
+        function(gpu.array(X, stream=80), 2.0, out=gpu.array(X.copy(), stream=80))
+    mixed = ["70 waits for 80", "launch on 70", "80 waits for 70"]
+    assert gpu.log == ["launch on 0", "launch on 70", *mixed, "launch on 80"]
 
 
-def test_each_gpu_gets_its_own_floor_and_stream(install):
-    gpu = install(capabilities=(90, 75))
-    scale = reducegen.compile(SCALE).k
+@pytest.mark.parametrize("options", [{}, {"stream": 70}], ids=str)
+def test_each_gpu_gets_its_own_floor_and_stream(install, make, options):
+    gpu, function = install(capabilities=(90, 75)), make()
     for device, floor in enumerate(["sm_90", "sm_75"]):
-        y = scale(gpu.cupy.wrap(X.copy(), device), 2, stream=70)
-        assert (y.host.tolist(), y.data.device_id, y.made_on) == ((X * 2).tolist(), device, 70)
+        y = function(gpu.cupy.wrap(X.copy(), device), 2.0, **options)
+        assert_close(y.host, make.expected(X, 2))
+        assert (y.data.device_id, y.made_on) == (device, options.get("stream", 0))
         assert (gpu.launches[-1].device, f".target {floor}" in gpu.launches[-1].ptx) == (device, True)
-    with pytest.raises(LaunchError, match="`y` is on GPU 1, but the first array is on GPU 0"):
-        scale(gpu.cupy.wrap(X), gpu.cupy.wrap(X.copy(), 1), 2)
+    function(gpu.cupy.wrap(X), 2.0, out=gpu.cupy.wrap(X.copy()))
+    with pytest.raises(LaunchError, match=r"`(y|out)` is on GPU 1, but the first array is on GPU 0"):
+        function(gpu.cupy.wrap(X), 2.0, out=gpu.cupy.wrap(X.copy(), 1))
+
+
+def test_a_named_floor_is_refused_on_an_older_gpu(install):
+    gpu = install(capabilities=(90, 75))
     with pytest.raises(LaunchError, match="code for sm_90 cannot run on this GPU"):
         reducegen.compile(SCALE, "sm_90").k(gpu.cupy.wrap(X.copy(), 1), 2)
 
 
 @pytest.mark.parametrize("capabilities", [(90,), (90, 75)])
 def test_the_cpu_device_does_not_start_cuda(install, capabilities):
+    gc.collect()  # or the finaliser of an earlier test's kernel would start it
     gpu = install(capabilities=capabilities)
     for device in ("cpu", "reference"):
         assert reducegen.compile(TOTAL, device=device).k(np.ones(64, "i4")) == 64
@@ -189,22 +258,27 @@ def test_each_stream_and_each_capture_has_a_workspace(gpu):
     assert (outside[0] == outside[2], len({*outside, inside}), gpu.is_capture_ruined) == (True, 3, False)
 
 
-def test_finalisers_leave_a_capture_whole_and_its_kernels_loaded(gpu):
-    used, captured = (reducegen.compile(SCALE) for _ in range(2))
-    y = used.k(gpu.array(X), 2)
-    with gpu.capturing(70):
-        captured.k(gpu.cupy.wrap(X), 2, stream=70)
+def test_finalisers_leave_a_capture_whole_and_its_kernels_loaded(gpu, make):
+    used, captured = make(), make()
+    y = used(gpu.array(X.astype("f8")), 2.0)
+    captured(gpu.cupy.wrap(X), 2.0)
+    with gpu.capturing(70), gpu.cupy.on_stream(70):
+        captured(gpu.cupy.wrap(X), 2.0)
         address = y.address
         del used, captured, y
         gpu.versions.clear()
+        places._unit.cache_clear()
         gc.collect()
-    assert (gpu.is_capture_ruined, len(gpu.modules), address in gpu.memory) == (False, 1, False)
+    assert (gpu.is_capture_ruined, address in gpu.memory) == (False, False)
+    assert [ptx for ptx, _ in gpu.modules.values()] == [gpu.launches[-1].ptx]
 
 
 def test_the_driver_says_how_large_a_cluster_may_be(install):
-    gpu = install(capabilities=(90, 80))
-    gpu.largest_cluster = 4
-    assert [open_gpu(ordinal).most_cluster_blocks() for ordinal in (0, 1)] == [4, 1]
+    gpu, x = install(capabilities=(90, 90, 80)), np.zeros((2, 1 << 17), "f4")
+    clusters = []
+    for device, gpu.largest_cluster in enumerate([8, 2, 8]):
+        clusters.append(max(launch["cluster"] for launch in ops.softmax.explain(gpu.cupy.wrap(x, device))))
+    assert clusters[0] > 2 >= clusters[1] >= clusters[2] == 1
 
 
 def test_an_old_driver_names_the_least_version(install):

@@ -17,17 +17,21 @@ kernel row_sum(x: f32[rows, 8], y: out f32[rows]) grid(rows) block(1) {
 }
 kernel bump(a: inout f32[n]) grid(n) block(1) { a[block_id.x] += 1; }
 """
+on_real_devices = pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True)
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 
 
-@pytest.fixture(scope="module")
-def module():
+@pytest.fixture(params=["cpu", "stand-in", pytest.param("cuda", marks=pytest.mark.gpu)])
+def place(request, torch, monkeypatch):
+    """On the stand-in, tensors on the host go the way of a GPU's."""
+    if request.param == "stand-in":
+        request.getfixturevalue("gpu").take_over(torch, monkeypatch)
+    return "cuda" if request.param == "cuda" else "cpu"
+
+
+@pytest.fixture
+def module(place):
     return reducegen.compile(SOURCE)
-
-
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def place(request):
-    return request.param
 
 
 @pytest.fixture
@@ -35,14 +39,18 @@ def x(torch, place):
     return torch.arange(32.0, device=place).reshape(4, 8)
 
 
-@pytest.fixture(params=["kernel", "ops"])
-def row_sum(request, module, x):
+@pytest.fixture(params=["kernel", "ops", "fuse"])
+def row_sum(request, x):
     """Called once already, so that no check is only on the way of a first call."""
-    function = (lambda x: module.row_sum(x)) if request.param == "kernel" else (lambda x: ops.sum(x, 1))
-    function(x)
-    return function
+    if request.param == "kernel":
+        callee, more = reducegen.compile(SOURCE).row_sum, ()
+    else:
+        callee, more = ops.sum if request.param == "ops" else reducegen.fuse(lambda x, axis: x.sum(axis)), (1,)
+    callee(x, *more)
+    return lambda x: callee(x, *more)
 
 
+@on_real_devices
 def test_torch_compile_as_the_first_call_of_a_process(torch, place):
     script = f"""if True:
         import torch, reducegen
@@ -52,6 +60,7 @@ def test_torch_compile_as_the_first_call_of_a_process(torch, place):
             (lambda x: ops.rms_norm(x * 2, eps=1e-5) + 1, F.rms_norm(x * 2, [256], eps=1e-5) + 1),
             (lambda x: ops.softmax(x), x.softmax(-1)),
             (lambda x: ops.layer_norm(x), F.layer_norm(x, [256])),
+            (reducegen.fuse(lambda x: x - x.max(1, keepdims=True)), x - x.amax(1, True)),
             (lambda x: reducegen.compile({SOURCE!r}).row_sum(x[:, :8]), x[:, :8].sum(1)),
         ]
         for function, expected in pairs:
@@ -60,6 +69,7 @@ def test_torch_compile_as_the_first_call_of_a_process(torch, place):
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+@on_real_devices
 def test_a_compiled_function_sees_new_data_and_sizes(torch, row_sum, x):
     torch.compiler.reset()
     compiled = torch.compile(lambda x: row_sum(x * 2) + 1, backend="aot_eager")
@@ -159,13 +169,22 @@ def test_an_autograd_function_may_wrap_a_kernel(torch, row_sum, x):
     assert x.grad.tolist() == [[1] * 8] * 4
 
 
-@pytest.mark.parametrize("write", ["inout", "view", "out"])
+@pytest.mark.parametrize("write", ["inout", "view", "out", "ops", "fuse"])
 def test_autograd_learns_of_a_write(torch, module, x, write):
     w, a = (torch.ones(4, device=x.device, requires_grad=needed) for needed in (True, False))
-    loss = (w * a).sum()
-    {"inout": lambda: module.bump(a), "view": lambda: module.bump(a[::2]), "out": lambda: module.row_sum(x, a)}[write]()
-    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
-        loss.backward()
+    fused = reducegen.fuse(lambda x: x.max(1))
+    writes = {
+        "inout": lambda: module.bump(a),
+        "view": lambda: module.bump(a[::2]),
+        "out": lambda: module.row_sum(x, a),
+        "ops": lambda: ops.sum(x, 1, out=a),
+        "fuse": lambda: fused(x, out=a),
+    }
+    for _ in range(2):
+        loss = (w * a).sum()
+        writes[write]()
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            loss.backward()
     assert x._version == 0
 
 
@@ -179,8 +198,9 @@ def test_an_output_that_overlaps_itself_is_refused(torch, place):
     fill = reducegen.compile("kernel k(y: out f32[m, n]) grid(m, n) block(1) { y[block_id.x, block_id.y] = 1; }").k
     b = torch.zeros(40, device=place)
     for y in (b[:10].unfold(0, 4, 1), b[:4].expand(3, 4), b.as_strided((4, 3), (2, 3))):
-        with pytest.raises(LaunchError, match="overlap"):
-            fill(y)
+        for write in (fill, lambda y: ops.softmax(torch.ones_like(y), out=y)):
+            with pytest.raises(LaunchError, match="overlap"):
+                write(y)
     assert not b.any()
     fill(b.as_strided((3, 2), (2, 3)))  # it interleaves, but no two elements meet
     assert b.nonzero().flatten().tolist() == [0, 2, 3, 4, 5, 7]
@@ -189,7 +209,7 @@ def test_an_output_that_overlaps_itself_is_refused(torch, place):
 def test_a_tensor_with_no_plain_memory_is_refused(torch, row_sum, x):
     with torch._subclasses.FakeTensorMode():
         fake = torch.empty(4, 8, device="cuda")
-    freed = x.clone()[1:]
+    freed = x.clone()[1:]  # its address is then its offset, and not 0
     freed.untyped_storage().resize_(0)
     cases = {"FakeTensor": fake, "meta tensor": x.to("meta"), "sparse": x.to_sparse(), "no memory": freed}
     for message, tensor in (cases | {"negated lazily": x._neg_view()}).items():

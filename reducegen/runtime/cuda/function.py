@@ -6,6 +6,7 @@ import ctypes
 import struct
 import weakref
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Protocol
 
 from reducegen.errors import LaunchError
@@ -14,7 +15,8 @@ from reducegen.runtime.binding.grid import Grid
 from reducegen.runtime.cuda import driver
 from reducegen.runtime.cuda.context import Context
 
-_CONFIGURATION = "<7I4xQ16x"  # a CUlaunchConfig: grid, block, shared bytes, stream, and no attributes
+_CONFIGURATION = struct.Struct("<7I4xQ16x")  # a CUlaunchConfig: grid, block, shared bytes, stream, and no attributes
+_GRID, _STREAM_OFFSET = struct.Struct("<3I"), 32
 _SLOT = 8  # bytes; the driver reads as many as the parameter has
 _WRONG_CONTEXT = (201, 400)  # CUDA_ERROR_INVALID_CONTEXT and CUDA_ERROR_INVALID_HANDLE
 
@@ -48,20 +50,23 @@ class Function:
                 driver.call("cuFuncSetAttribute", self.handle, key, shared_bytes)
         self.block, self._shape = block, (*block, shared_bytes)
         self._types = [U64] * parameters if isinstance(parameters, int) else parameters
-        self._pack = struct.Struct(_CONFIGURATION + "".join(map(_format, self._types))).pack_into
         self._launch, self._handle = driver.library().cuLaunchKernelEx, ctypes.c_void_p(int(self.handle))
-        self._spare_buffers: list[tuple[Any, Any]] = []  # one for each thread that launches at once
+        self._is_capturing = driver.library().cuStreamIsCapturing
+        self._spare_buffers: list[tuple[Any, ...]] = []  # one for each thread that launches at once
         self._is_captured = False
 
     def launch(self, grid: Grid, values: Sequence[Number], stream: int = 0) -> None:
         """Queues a grid that is not empty. A float is a number, but one that `struct` lacks, such as bf16, is bits."""
-        if stream and not self._is_captured:
-            self._note_capture(stream)
         try:
-            buffer, pointers = spare = self._spare_buffers.pop()
+            spare = self._spare_buffers.pop()
         except IndexError:
-            buffer, pointers = spare = self._new_buffer()
-        self._pack(buffer, 0, *grid, *self._shape, stream, *values)
+            spare = self._new_buffer()
+        buffer, pointers, pack_grid, pack_values, packed_stream, capture_state = spare
+        pack_grid(*grid)
+        pack_values(*values)
+        packed_stream.value = stream
+        if stream and not self._is_captured and (self._is_capturing(packed_stream, capture_state) or capture_state[0]):
+            self._note_capture(stream)
         status = self._launch(buffer, self._handle, pointers, None)
         if status:
             if status in _WRONG_CONTEXT:  # it nearly always is the right one, and asking would slow every launch
@@ -81,12 +86,16 @@ class Function:
             self._is_captured = True
             _CAPTURED.add(self)
 
-    def _new_buffer(self) -> tuple[Any, Any]:
-        """The configuration and then the parameters, and the address of each parameter."""
-        start, count = struct.calcsize(_CONFIGURATION), len(self._types)
+    def _new_buffer(self) -> tuple[Any, ...]:
+        """The configuration and then the parameters; the address of each; the ways to fill it; room for an answer."""
+        start, count = _CONFIGURATION.size, len(self._types)
         buffer = (ctypes.c_uint64 * (start // _SLOT + count))()
         first = ctypes.addressof(buffer) + start
-        return buffer, (ctypes.c_void_p * count)(*range(first, first + _SLOT * count, _SLOT)) if count else None
+        pointers = (ctypes.c_void_p * count)(*range(first, first + _SLOT * count, _SLOT)) if count else None
+        _CONFIGURATION.pack_into(buffer, 0, 0, 0, 0, *self._shape, 0)
+        pack_values = partial(struct.Struct("<" + "".join(map(_format, self._types))).pack_into, buffer, start)
+        stream = ctypes.c_void_p.from_buffer(buffer, _STREAM_OFFSET)
+        return buffer, pointers, partial(_GRID.pack_into, buffer, 0), pack_values, stream, (ctypes.c_int * 1)()
 
 
 def _format(type: Scalar) -> str:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 from types import SimpleNamespace
 from typing import Any
 
-from reducegen.runtime.interop.framework import Framework, checked, elsewhere, require_version
+from reducegen.runtime.binding.prologue import PythonFunction
+from reducegen.runtime.interop.framework import Framework, Inlined, InlinedArray, checked, elsewhere, require_version
 from reducegen.runtime.views import ELEMENTS, NUMPY_DTYPES, Element, Fields, Shape, View, in_elements, no_such_element
 
 
@@ -38,6 +39,15 @@ class CuPy(Framework):
             raise elsewhere(name, place, device)
         strides = in_elements(name, array.shape, array.strides, size)
         return checked(name, View(address, element, array.shape, strides, array), is_written)
+
+    def inline(self, f: PythonFunction, arrays: Sequence[InlinedArray], kinds: set[type], gpu: int) -> Inlined | None:
+        conditions = [
+            f"{array}.dtype == {f.bind(NUMPY_DTYPES[element])} and {array}._c_contiguous "
+            f"and (data := {array}.data).device_id == {gpu} "
+            f"and ({address} := data.ptr) and not {address} % {element.bytes}"
+            for array, address, element in arrays
+        ]
+        return Inlined(conditions, f"{f.bind(self._current_stream)}({gpu}).ptr")
 
     def allocate(self, like: Any, element: Element, shape: Shape, device: int, stream: int) -> tuple[Any, int]:
         if self._current_device() == device:

@@ -74,7 +74,9 @@ class DLPack(Framework):
         try:
             try:
                 capsule = array.__dlpack__(**options, max_version=_VERSION)
-            except TypeError:  # as the standard says, this is a producer from before versions
+            except TypeError as error:  # as the standard says, this is a producer from before versions
+                if type(error) is not TypeError:  # a library's own refusal
+                    raise
                 capsule = array.__dlpack__(**options)
             tensor, flags = open_capsule(capsule)
         except Exception as error:

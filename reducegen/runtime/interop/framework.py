@@ -6,13 +6,32 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, NamedTuple
 
 from reducegen.errors import LaunchError
 from reducegen.runtime.binding.overlap import is_nested, refuse_self_overlap
+from reducegen.runtime.binding.prologue import PythonFunction
 from reducegen.runtime.interop.device_array import DeviceArray
 from reducegen.runtime.views import HOST, Element, Fields, Shape, View
 from reducegen.sim.scalars import Data
+
+
+class Inlined(NamedTuple):
+    """`locate` and `read` as Python expressions, for row-major arrays on one GPU.
+
+    They may turn away an array that is in order, or raise an `Exception`: the call then goes the long way.
+    """
+
+    conditions: list[str]  # these also name each array's address
+    stream: str
+
+
+class InlinedArray(NamedTuple):
+    """Two of a function's variables, and the element that the array must have."""
+
+    array: str
+    address: str
+    element: Element
 
 
 class Framework(ABC):
@@ -30,6 +49,10 @@ class Framework(ABC):
     @abstractmethod
     def read(self, name: str, array: Any, device: int, stream: int, is_written: bool = False) -> Fields:
         """Fails unless the array has memory on `device` that a kernel may use so."""
+
+    def inline(self, f: PythonFunction, arrays: Sequence[InlinedArray], kinds: set[type], gpu: int) -> Inlined | None:
+        """For arrays whose Python types are among `kinds`. None if the library has no such quick way."""
+        return None
 
     def allocate(self, like: Any, element: Element, shape: Shape, device: int, stream: int) -> tuple[Any, int]:
         """A row-major array on a GPU, and its address."""

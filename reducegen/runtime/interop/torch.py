@@ -7,16 +7,27 @@ from __future__ import annotations
 
 import sys
 import warnings
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from importlib import import_module
 from typing import Any
 
 from reducegen.errors import LaunchError
-from reducegen.runtime.interop.framework import Framework, checked, elsewhere, no_memory, require_version
+from reducegen.runtime.binding.prologue import PythonFunction
+from reducegen.runtime.interop.framework import (
+    Framework,
+    Inlined,
+    InlinedArray,
+    checked,
+    elsewhere,
+    no_memory,
+    require_version,
+)
 from reducegen.runtime.views import (
     ELEMENTS,
     HOST,
     NUMPY_DTYPES,
+    Complex,
     Element,
     Fields,
     Shape,
@@ -38,6 +49,7 @@ _TRACING_MODES = {
     "FakeTensorMode": "FakeTensorMode",
     "FunctionalTensorMode": "functionalization (FunctionalTensorMode)",
 }
+_PAST_ANY_OFFSET = 1 << 40  # a tensor whose storage was freed has its offset for an address
 
 
 class Torch(Framework):
@@ -85,6 +97,24 @@ class Torch(Framework):
         except (KeyError, RuntimeError):
             pass
         return checked(name, self._view(name, array, device), is_written)
+
+    def inline(self, f: PythonFunction, arrays: Sequence[InlinedArray], kinds: set[type], gpu: int) -> Inlined | None:
+        if not kinds <= self._plain:
+            return None
+        transforms = self._in_functorch, self._dispatch_modes, self._in_jit_trace, self._has_function_mode
+        tracked = " or ".join(f"{each.array}.requires_grad" for each in arrays)
+        conditions = [f"not {f.bind(is_active)}()" for is_active in transforms]
+        conditions += [f"{f.bind(self._forward_ad)}._current_level < 0"]
+        conditions += [f"not ({f.bind(self._is_grad_enabled)}() and ({tracked}))"]
+        for array, address, element in arrays:
+            conditions += [
+                f"{array}.dtype is {f.bind(self._dtypes[element])} and {array}.is_contiguous()",
+                f"{array}.is_cuda and {array}.get_device() == {gpu} and not {array}.is_neg()",
+                f"not ({address} := {array}.data_ptr()) % {element.bytes}",
+                f"({address} > {_PAST_ANY_OFFSET} or {address} > {array}.storage_offset() * {element.bytes})",
+                *[f"not {array}.is_conj()"] * isinstance(element, Complex),
+            ]
+        return Inlined(conditions, f"{f.bind(self._current_stream)}({gpu})")
 
     def allocate(self, like: Any, element: Element, shape: Shape, device: int, stream: int) -> tuple[Any, int]:
         if type(like) in self._plain and self._current_device() == device:

@@ -1,0 +1,139 @@
+"""What launchers and shortcuts share: the way from the arrays' addresses and sizes to the launch."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterator
+from itertools import combinations
+from typing import Any
+
+from reducegen.ir.ops import VECTOR_BYTES, Argument, Array, Kernel
+from reducegen.ir.types import BOOL, F32, F64, Number
+from reducegen.passes.assumptions import size_class, vector_arrays, vector_dimensions
+from reducegen.runtime.binding.dimensions import size_sources
+from reducegen.runtime.binding.launch import read_scalar
+from reducegen.runtime.binding.prologue import PythonFunction
+from reducegen.runtime.code import Code
+from reducegen.runtime.cuda import Function, open_gpu
+from reducegen.runtime.form import Form
+from reducegen.runtime.interop import Framework
+
+_SAFE_FLOATS = {F32: "-3e38 < {} < 3e38", F64: "True"}  # what `struct` rounds as the compiler does
+_EXACT_INTEGER = 2**24
+
+
+class LaunchWriter(ABC):
+    """It calls the values `aN`, and an array's fields `fN`: its address `pN`, sizes `nN_AXIS` and strides `sN`."""
+
+    def __init__(self, form: Form, code: Code, device: int, functions: dict[Hashable, Function]) -> None:
+        """`functions` are the versions that are loaded, by the class of call."""
+        self.form, self.device, self.gpu, self.functions = form, device, open_gpu(device), functions
+        self.kernel: Kernel = code.header
+        by_name = {array.name: array for array in self.kernel.arrays}
+        self.given = {by_name[array.name]: at for at, array in enumerate(form.arrays)}
+        self.values, self.fields = listed("a", form.count), listed("f", len(form.arrays))
+        self.f = PythonFunction(self._parameters())
+
+    @abstractmethod
+    def _parameters(self) -> str: ...
+
+    @abstractmethod
+    def _launch_version(self, classes: str, values: str) -> None:
+        """A version's key is `classes`, and then whether each array is row-major. `values` lacks the strides."""
+
+    def _plan(self) -> None:
+        """Works out the scalars, the dimensions and the grid. A wrong call raises `ValueError` or `ArithmeticError`."""
+        f, kernel, numbers = self.f, self.kernel, self.form.numbers
+        for argument in (*kernel.parameters, *kernel.dimensions):
+            if isinstance(argument, Argument) and argument.name in numbers:
+                f.line(f"{f.name(argument.value)} = {self._scalar(argument, numbers[argument.name])}")
+        for source in size_sources(kernel, [array.name for array in self.given], numbers):
+            name, size = f.name(source.dimension.value), f"n{self.given[source.array]}_{source.axis}"
+            if source.formula:
+                f.line(f"{name} = 0")
+                f.line(f"start = {f.run(source.formula)[0]}")
+                f.line(f"{name} = 1")
+                size = f"({size} - start) // ({f.run(source.formula)[0]} - start)"
+            f.line(f"{name} = {size}")
+        f.line(f"grid = x, y, z = {', '.join(f.run(kernel.prologue))}")
+        f.line(f"if {' or '.join(self._faults())}: raise ValueError")
+
+    def _scalar(self, argument: Argument, position: int) -> str:
+        type, kind, value = argument.value.type, self.form.types[position], f"a{position}"
+        checked = f"{self.f.bind(read_scalar)}({self.f.bind(argument)}, {value}).number"
+        if kind in (int, bool) and (type is BOOL or type.is_integer):
+            return f"{value} if {type.lowest} <= {value} <= {type.highest} else {checked}"
+        if kind in (int, float) and type in _SAFE_FLOATS:
+            is_safe = _SAFE_FLOATS[type].format(value) if kind is float else f"abs({value}) <= {_EXACT_INTEGER}"
+            return f"{value} if {is_safe} else {checked}"
+        return checked
+
+    def _faults(self) -> list[str]:
+        f, kernel = self.f, self.kernel
+        bare = {array.shape[axis]: (at, axis) for array, at in self.given.items() for axis in range(len(array.shape))}
+        sizes = [size for array in kernel.arrays for size in array.shape] + [d.value for d in kernel.dimensions]
+        faults = [f"{f.name(size)} < 0" for size in dict.fromkeys(sizes) if size not in bare]
+        for array, at in self.given.items():
+            faults += [f"n{at}_{axis} != {f.name(size)}" for axis, size in enumerate(array.shape)]
+        fits = " and ".join(f"0 <= {axis} <= {most}" for axis, most in zip("xyz", kernel.largest_grid, strict=True))
+        return [*faults, f"not ({fits} or min(grid) == 0)", *[f"x % {kernel.cluster}"] * (kernel.cluster > 1)]
+
+    def _overlaps(self) -> Iterator[tuple[Array, Array, str]]:
+        """Each written array with each other one, and whether they meet if both are row-major."""
+
+        def end(array: Array) -> str:
+            at = self.given[array]
+            return f"p{at} + {array.element.bytes}" + "".join(f" * n{at}_{axis}" for axis in range(len(array.shape)))
+
+        for pair in combinations(self.given, 2):
+            written, other = sorted(pair, key=lambda array: array.access == "in")
+            if written.access != "in":
+                i, j = self.given[written], self.given[other]
+                yield written, other, f"p{i} < {end(other)} if p{j} < p{i} else p{j} < {end(written)}"
+
+    def _allocate(self) -> str:
+        f, first, outputs = self.f, self.form.arrays[0], []
+        for slot, array in enumerate(self.kernel.arrays):
+            if array.access == "out" and array not in self.given:
+                shape = "".join(f"{f.name(size)}, " for size in array.shape)
+                what = f"a{first.position}, {f.bind(array.element)}, ({shape}), {self.device}, stream"
+                f.line(f"out{slot}, q{slot} = {f.bind(first.framework.allocate)}({what})")
+                outputs.append(f"out{slot}")
+        return ", ".join(outputs)
+
+    def _launch(self) -> None:
+        f, kernel = self.f, self.kernel
+        vectorised, with_vectors = vector_arrays(kernel), vector_dimensions(kernel)
+        classes = [f"p{at} % {VECTOR_BYTES} == 0" for array, at in self.given.items() if array.name in vectorised]
+        classes += [f"{f.bind(size_class)}({f.name(d.value)}, {d.name in with_vectors})" for d in kernel.dimensions]
+        # Only one of a kernel's grid reductions can run, so they share.
+        if words := [f.name(array.shape[0]) for array in kernel.arrays if array.access == "workspace"]:
+            f.line(f"workspace = {f.bind(self.gpu.workspaces.address)}(4 * max(1, {', '.join(words)}), stream)")
+        values = map(self._launch_value, (*kernel.parameters, *kernel.dimensions))
+        self._launch_version("".join(f"{each}, " for each in classes), "".join(f"{each}, " for each in values))
+
+    def _finish(self) -> Callable[..., Any]:
+        f, first = self.f, self.form.arrays[0].framework
+        outputs = self._allocate()
+        with f.block("if x and y and z"):
+            self._launch()
+        for array in self.form.arrays:
+            if array.is_written and type(array.framework).mark_written is not Framework.mark_written:
+                f.line(f"{f.bind(array.framework.mark_written)}(a{array.position})")
+        if not first.is_mutable:
+            f.line(f"[{outputs}] = {f.bind(first.finish)}([{outputs}], ({self.fields}), {self.device}, stream)")
+        f.line(f"return {outputs or None}")
+        return f.finish()
+
+    def _launch_value(self, parameter: Array | Argument) -> str:
+        if isinstance(parameter, Argument):
+            type, name = parameter.value.type, self.f.name(parameter.value)
+            encode: Callable[[Number], int] = type.encode
+            return name if type.struct_format else f"{self.f.bind(encode)}({name})"
+        if parameter in self.given:
+            return f"p{self.given[parameter]}"
+        return "workspace" if parameter.access == "workspace" else f"q{self.kernel.arrays.index(parameter)}"
+
+
+def listed(prefix: str, count: int) -> str:
+    return "".join(f"{prefix}{number}, " for number in range(count))
