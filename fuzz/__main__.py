@@ -1,4 +1,4 @@
-"""python -m fuzz kernels | conditions | text | replay"""
+"""python -m fuzz kernels | conditions | literals | text | replay"""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ import typer
 from fuzz.campaign import Campaign, Job
 from fuzz.chains import generate_chains
 from fuzz.conditions import generate_condition
+from fuzz.literals import failures
 from fuzz.programs import generate
 from fuzz.trials import Trial, attempt
 from reducegen.cli.output import print_table
@@ -85,6 +86,18 @@ def conditions(count: Annotated[int, typer.Option(help="Kernels.")] = 1000, seed
     rows = ([kind, n, accepted[kind], f"{accepted[kind] / n:.1%}"] for kind, n in sorted(tried.items()))
     print_table([["", "tried", "accepted", ""], *rows])
     raise typer.Exit(bool(accepted["divergent"]))
+
+
+@app.command()
+def literals(
+    count: Annotated[int, typer.Option(help="Expressions.")] = 2000,
+    seed: Seed = 0,
+    device: Annotated[str, typer.Option(help="One of cpu, cuda and vulkan.")] = "cpu",
+) -> None:
+    """Compare expressions of literals, in each place where one can stand, with the values that the manual gives."""
+    found = list(failures(range(seed, seed + count), device))
+    print(*found, f"{len(found)} of {count} expressions were refused or wrong", sep="\n")
+    raise typer.Exit(bool(found))
 
 
 @app.command()

@@ -7,6 +7,7 @@ from functools import partial
 
 import pytest
 
+from fuzz import literals
 from fuzz.campaign import Campaign
 from fuzz.chains import generate_chains, listed_seeds
 from fuzz.programs import generate
@@ -51,6 +52,16 @@ def test_chains_of_scalar_operations_agree(device):
     for seed in (*listed[::3000], listed.stop, listed.stop + 1):
         outcome = attempt(generate_chains(seed, device.removeprefix("nvidia-"), targets).trial())
         assert outcome.verdict == "agreed", outcome.detail
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_literals_have_the_manuals_value_in_every_place(device):
+    assert list(literals.failures(range(400), device)) == []
+
+
+def test_a_literal_that_passes_through_f32_is_found(monkeypatch):
+    monkeypatch.setattr("reducegen.frontend.twins._try_in_f64", lambda *_: None)
+    assert "// wrong: expected" in next(literals.failures(range(400)))
 
 
 @pytest.mark.parametrize("language", ["rk", "ptx"])
