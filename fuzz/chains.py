@@ -52,7 +52,7 @@ def generate_chains(seed: int, device: str, targets: Sequence[Target]) -> Progra
     lines = [code(f"y_{value.type}[{row}, at] = $;", value) for row, value in enumerate(values)]
     lines.append(code(f"y_i64[{_CHAINS}, at] = at / n;"))  # NVIDIA's Vulkan driver fuses more beside a 64-bit division
     tree, settings = code("$$", Lines(()), Lines(tuple(lines))), Settings(seed, device, random.choice(targets).name)
-    return Program(tree, settings, (_THREADS, 1, 1), (8, 1, 1), cluster=1, rows=_CHAINS + 1, width=1)
+    return Program(tree, settings, (_THREADS, 1, 1), (8, 1, 1), cluster=1, rows=_CHAINS + 1)
 
 
 def _written(chain: Chain, offsets: Iterator[int]) -> Code:

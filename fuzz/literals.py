@@ -40,7 +40,8 @@ def _count(function: Callable[[int, int], int]) -> Callable[[Data], Data]:
 
 
 _EXACT: dict[str, Callable[..., Any]] = {  # the forms that keep a literal plain
-    **{"({} + {})": operator.add, "({} - {})": operator.sub, "({} * {})": operator.mul, "(-{})": operator.neg},
+    "(-{})": operator.neg,
+    **{"({} + {})": operator.add, "({} - {})": operator.sub, "({} * {})": operator.mul},
     **{"({} & {})": operator.and_, "({} | {})": operator.or_, "({} ^ {})": operator.xor},
     **{"({} << {})": operator.lshift, "({} >> {})": operator.rshift},
 }

@@ -10,13 +10,22 @@ from fuzz.syntax import Code, Lines, code
 
 Node = Code | Lines
 
+_PLAINER: tuple[Callable[[Program], Program], ...] = (
+    lambda p: replace(p, settings=replace(p.settings, prefer=None, tune="throughput", strategy="auto")),
+    lambda p: replace(p, settings=replace(p.settings, hide_constants=False)),
+    lambda p: replace(p, settings=replace(p.settings, vary_layouts=False)),
+    lambda p: replace(p, settings=replace(p.settings, vary_order=False)),
+    lambda p: replace(p, grid=(1, 1, 1), spare=0),
+    lambda p: replace(p, cluster=1),
+    lambda p: replace(p, block=(32, 1, 1)),
+)
+
 
 def shrink_program(program: Program, still_fails: Callable[[Program], bool]) -> Program:
     while True:
         before = program
-        plainer = replace(program.settings, prefer=None, tune="throughput", strategy="auto", hide_constants=False)
-        for change in ({"settings": plainer}, {"grid": (1, 1, 1)}, {"cluster": 1}, {"block": (32, 1, 1)}):
-            candidate = replace(program, **change)
+        for simpler in _PLAINER:
+            candidate = simpler(program)
             program = candidate if candidate != program and still_fails(candidate) else program
 
         def fails_as(tree: Node, program: Program = program) -> bool:

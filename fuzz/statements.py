@@ -10,7 +10,7 @@ from random import Random
 from fuzz.collectives import Collectives, Shape
 from fuzz.expressions import Level, Name, Place
 from fuzz.syntax import Code, Lines, code, listed
-from reducegen.ir.types import BOOL, F64, I32, Scalar
+from reducegen.ir.types import BOOL, F64, I32, I64, Scalar
 from reducegen.targets import Feature, Target
 
 Statement = tuple[Code, Sequence[Name]]  # and the names that it declares
@@ -76,6 +76,7 @@ class Statements(Collectives):
             self._declare: 4 if targets else 7,
             lambda at: self._assign(at, targets): 6 * bool(targets),
             self._registers: 1,
+            self._vector: 2 * at.in_kernel,
             self._if: 3 * nests,
             self._for: 2 * nests,
             self._while: 1 * nests,
@@ -126,6 +127,25 @@ class Statements(Collectives):
         if at.in_kernel and self.chance(0.5):
             lines.append(code(f"z_{type}.store(at, {self.random.choice([0, 0, 4, 1, -1])}, {name});"))
         return code("\n".join("$" * len(lines)), *lines), names[:3]
+
+    def _vector(self, at: Place) -> Statement:
+        """At an offset whose low bits the specialiser may know, and with a test of those bits."""
+        name, low, type, count = self.fresh("r"), self.fresh("v"), self.any_type(), self.random.choice([2, 4, 4, 8, 16])
+        offset, mask = self._offset(self.random.randint(0, 2)), self.random.choice([1, 2, 3, 4, 7, 15])
+        place = self.random.choice([f"x_{type}.load<{count}>($)", f"u_{type}.load<{count}>(at, $)"])
+        form = f"let {name} = {place};\nlet {low} = $ & {mask};"
+        if self.chance(0.4):
+            form += f"\nz_{type}.store(at, {self.random.choice([0, 0, count, 2, 'm - 4'])}, {name});"
+        names = [Name(f"{name}[{k}]", type, Level.THREAD) for k in (0, count - 1)]
+        return code(form, offset, offset), [*names, Name(low, I64, Level.THREAD)]
+
+    def _offset(self, depth: int) -> Code:
+        number = self.random.choice([1, 2, 3, 4, 4, 8, 8, 16])
+        if depth == 0:
+            return code(self.random.choice(["n", "m", f"i64({number})", *[f"(at % 3 * {number})"] * 3]), type=I64)
+        forms = [*(f"($ {symbol} $)" for symbol in "++-*|&^"), "i64(u8($))", "i64(f32($) * 0.5)", "($ / 2)", "($ << 1)"]
+        form = self.random.choice(forms)
+        return code(form, *(self._offset(depth - 1) for _ in range(form.count("$"))), type=I64)
 
     # Control flow
 
@@ -201,8 +221,8 @@ class Statements(Collectives):
         value, source = self._value(type, at), self._value(self.integer_type(), at)
         head, middle = f"shared {array}: {type}[THREADS];\n{array}[rank()] = $;", ""
         read = f"{array}[below($, THREADS)]"
-        match self.weighted({"plain": 2, "run": 1, "grid": 1, "global": 1, "atomic": type.bits >= 32}):
-            case "run":
+        match self.weighted({"plain": 2, "vector": 1, "grid": 1, "global": 1, "atomic": type.bits >= 32}):
+            case "vector":
                 read = f"{array}.load<4>(below($, THREADS) & -2)[{self.random.randrange(4)}]"
             case "grid":
                 head = f"shared {array}: {type}[ceil_div(THREADS, 4), 5];\n{array}[rank() / 4, rank() % 4] = $;"

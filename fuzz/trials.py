@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 import subprocess
 import traceback
 import zlib
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
 
 import numpy as np
@@ -16,14 +18,18 @@ from fuzz.syntax import with_hidden_constants
 from reducegen import pipeline
 from reducegen.backends.nvptx.ptxas import to_cubin
 from reducegen.check.inputs import CASES
+from reducegen.check.variations import Layout, aligned, any_layout, any_schedule
 from reducegen.errors import Error, Source
 from reducegen.ir.ops import APPROXIMATIONS, Argument, Compute, Kernel, Strategy, walk
 from reducegen.ir.types import Scalar
 from reducegen.module import Unit
 from reducegen.passes import Options, Tune
-from reducegen.runtime.binding.launch import plan_launch
+from reducegen.runtime.binding.launch import Launch, plan_launch
+from reducegen.runtime.code import as_code
 from reducegen.runtime.devices import DeviceName, open_device
 from reducegen.runtime.host import run_on_host
+from reducegen.runtime.views import view_of
+from reducegen.sim import scheduled
 from reducegen.sim.scalars import DTYPES, Data, bits_of
 from reducegen.targets import find_target
 from reducegen.targets.nvidia import capability
@@ -45,23 +51,25 @@ class Settings:
     fast_math: bool = False
     hide_constants: bool = False  # from the reference, so that folding is checked too
     assemble: bool = False
+    vary_layouts: bool = False  # of the arrays, and so the version of the kernel
+    vary_order: bool = False  # of the blocks, on `cpu`
 
 
 @dataclass(frozen=True, slots=True)
 class Trial:
     source: str
     settings: Settings
-    size: int  # the dimension `n`
+    sizes: Mapping[str, int]  # of the dimensions
 
     def __str__(self) -> str:
-        return f"// {json.dumps({'n': self.size, **asdict(self.settings)})}\n{self.source}"
+        return f"// {json.dumps({**self.sizes, **asdict(self.settings)})}\n{self.source}"
 
     @classmethod
     def parse(cls, text: str) -> Trial:
         heading, _, source = text.partition("\n")
         fields = json.loads(heading.removeprefix("//"))
-        size = fields.pop("n")
-        return cls(source, Settings(**fields), size)
+        sizes = {name: fields.pop(name) for name in ("n", "m") if name in fields}
+        return cls(source, Settings(**fields), sizes)
 
     def on(self, **changes: str) -> Trial:
         return replace(self, settings=replace(self.settings, **changes))  # type: ignore[arg-type]
@@ -93,7 +101,7 @@ def attempt(trial: Trial) -> Outcome:
         stage = "reference"
         expected = _run(plain, DeviceName.REFERENCE, trial)
         stage = "emit"
-        _emit(compiled, settings.assemble)
+        _emit(_version(compiled, trial) if settings.vary_layouts else compiled, settings.assemble)
         verdict = "agreed"
         for stage in dict.fromkeys(["cpu", settings.device]):
             actual = _run(compiled, DeviceName(stage), trial)
@@ -128,19 +136,39 @@ def _approximates(kernel: Kernel) -> bool:
     return any(isinstance(op, Compute) and op.opcode in APPROXIMATIONS for op in walk(kernel.body))
 
 
+def _version(compiled: pipeline.Compiled, trial: Trial) -> pipeline.Compiled:
+    """The one that the trial's call runs."""
+    code, (launch, arrays) = as_code(compiled), _call(compiled, trial, any_layout)
+    return code.specialised(code.assumptions_for(launch, {name: view_of(name, data) for name, data in arrays.items()}))
+
+
 def _run(compiled: pipeline.Compiled, device: DeviceName, trial: Trial) -> dict[str, Data]:
+    """The reference gets the plainest layout and order."""
+    settings, may_vary = trial.settings, device is not DeviceName.REFERENCE
+    launch, arrays = _call(compiled, trial, any_layout if may_vary and settings.vary_layouts else aligned)
+    order = any_schedule(np.random.default_rng(settings.seed), math.prod(launch.grid))
+    with scheduled([order]) if may_vary and settings.vary_order else nullcontext():
+        run_on_host(open_device(device, compiled.options.target), compiled, launch, arrays)
+    return {name: data.copy() for name, data in arrays.items()}
+
+
+def _call(compiled: pipeline.Compiled, trial: Trial, layout: Layout) -> tuple[Launch, dict[str, Data]]:
     kernel, seed = compiled.lowered, trial.settings.seed
     scalars = [p for p in kernel.parameters if isinstance(p, Argument)]
     numbers = {p.name: _values(seed, p.name, p.value.type, (1,))[0] for p in scalars}
-    launch = plan_launch(kernel, {}, {**numbers, "n": trial.size})
-    arrays = {a.name: _values(seed, a.name, a.element, launch.shapes[a]) for a in compiled.written.arrays}
-    run_on_host(open_device(device, compiled.options.target), compiled, launch, arrays)
-    return arrays
+    launch = plan_launch(kernel, {}, {**numbers, **trial.sizes})
+    values = {a.name: _values(seed, a.name, a.element, launch.shapes[a]) for a in compiled.written.arrays}
+    return launch, {name: layout(_random(seed, name), data) for name, data in values.items()}
+
+
+def _random(seed: int, name: str) -> np.random.Generator:
+    """By name, so that an array does not change as the shrinker drops others."""
+    return np.random.default_rng([seed, zlib.crc32(name.encode())])
 
 
 def _values(seed: int, name: str, type: Scalar, shape: tuple[int, ...]) -> Data:
-    """Runs of 64 in each of the styles that `check` uses. They do not change as the shrinker drops other arrays."""
-    random, count = np.random.default_rng([seed, zlib.crc32(name.encode())]), int(np.prod(shape))
+    """Stretches of 64 in each of the styles that `check` uses."""
+    random, count = _random(seed, name), math.prod(shape)
     styles = np.stack([case.make(random, type, min(count, 2048)).astype(DTYPES[type]) for case in CASES])
     turns = random.integers(0, len(styles), count // 64 + 1).repeat(64)[:count]
     values: Data = styles[turns, np.arange(count) % styles.shape[1]].reshape(shape)

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import ml_dtypes
 import numpy as np
 
+from reducegen.errors import LaunchError
 from reducegen.ir.ops import Argument, Array, Kernel
 from reducegen.ir.types import BOOL, Scalar
+from reducegen.runtime.binding.dimensions import inputs_of
 from reducegen.runtime.binding.launch import Launch, plan_launch
 from reducegen.runtime.host import allocate, layout_of
 from reducegen.sim.scalars import DTYPES, Data
@@ -91,16 +93,46 @@ def make_inputs(launch: Launch, case: Case, given: Mapping[str, Data]) -> dict[A
 
 def plan_trial(kernel: Kernel, given: Mapping[str, Data], numbers: Mapping[str, object], elements: int) -> Launch:
     """A launch in which each open dimension is a round size, so that the largest array has about `elements`."""
-    bound = {size for array in kernel.arrays if array.name in given for size in array.shape}
     rank = max(
         (sum(any(size is d.value for d in kernel.dimensions) for size in a.shape) for a in kernel.arrays), default=0
     )
     size = max(32, 1 << round(math.log2(elements) / max(rank, 1)))
     if rank < 3:
         size += -size % math.lcm(32, kernel.threads * kernel.cluster)
-    defaults: dict[str, object] = {d.name: size for d in kernel.dimensions if d.value not in bound}
+    defaults: dict[str, object] = dict.fromkeys(_open_dimensions(kernel, given), size)
     for parameter in kernel.parameters:
         if isinstance(parameter, Argument):
             type = parameter.value.type
             defaults[parameter.name] = True if type is BOOL else 0.5 if type.is_float else 3
     return plan_launch(kernel, {name: layout_of(name, data) for name, data in given.items()}, defaults | dict(numbers))
+
+
+def other_trials(
+    kernel: Kernel, launch: Launch, given: Mapping[str, Data], numbers: Mapping[str, object]
+) -> Iterator[Launch]:
+    """Smaller launches with random sizes: one of each class that has its own code, and one that is tiny."""
+    random, names = np.random.default_rng(0), [name for name in _open_dimensions(kernel, given) if name not in numbers]
+
+    def odd_multiple(factor: int) -> Callable[[int], int]:
+        return lambda most: factor * (3 + 2 * int(random.integers(max(1, most // factor // 2 - 1))))
+
+    draws: list[Callable[[int], int]] = [
+        *map(odd_multiple, (1, 2, 4, 8, 16)),
+        lambda most: 1 << int(random.integers(2, most.bit_length() - 1)),
+        lambda _: int(random.integers(1, 3)),
+    ]
+    for draw in draws if names else ():
+        sizes = {name: draw(int(launch.arguments[name].number)) for name in names}
+        try:
+            other = plan_trial(kernel, given, {**numbers, **sizes}, 1)
+        except LaunchError:  # no call could have these sizes
+            continue
+        if all(other.grid):
+            yield other
+
+
+def _open_dimensions(kernel: Kernel, given: Mapping[str, Data]) -> list[str]:
+    """Those that no given array has a say in."""
+    sizes = [size for array in kernel.arrays if array.name in given for size in array.shape]
+    bound = inputs_of(kernel.prologue, sizes)
+    return [dimension.name for dimension in kernel.dimensions if dimension.value not in bound]

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser
+from itertools import chain
 from pathlib import Path
 
 from reducegen.cli.options import (
@@ -23,7 +24,7 @@ def declare(parser: ArgumentParser) -> None:
 
 def command(shared: Shared, file: Path, names: list[str], arguments: list[str]) -> None:
     """Run the lowered kernels on edge and random inputs, against the definitions, and test users' combiners."""
-    from reducegen.check import check_kernel
+    from reducegen.check import check_kernel, check_other_sizes
     from reducegen.check.combiners import check_combiners
     from reducegen.check.inputs import plan_trial
     from reducegen.cli.data import read_arguments, refuse_unknown
@@ -37,9 +38,13 @@ def command(shared: Shared, file: Path, names: list[str], arguments: list[str]) 
         given = read_arguments(unit.signatures[written.name], pairs)
         launch = plan_trial(compiled.lowered, given.arrays, given.numbers, _ELEMENTS)
         named = [*written.dimensions, *(p for p in written.parameters if isinstance(p, Argument))]
-        sizes = "".join(f" {argument.name}={launch.values[argument.value].number}" for argument in named)
+        outcomes = chain(
+            check_kernel(compiled, unit.device, launch, given.arrays),
+            check_other_sizes(compiled, unit.device, launch, given.arrays, given.numbers),
+        )
         doing = f"checking {written.name}"
-        for outcome in with_progress(doing, check_kernel(compiled, unit.device, launch, given.arrays)):
+        for outcome in with_progress(doing, outcomes):
+            sizes = "".join(f" {each.name}={outcome.launch.arguments[each.name].number}" for each in named)
             verdict = (
                 f"skipped, since {outcome.skipped}" if outcome.skipped else f"ok, {outcome.elements} elements match"
             )
