@@ -76,7 +76,7 @@ class Statements(Collectives):
             self._declare: 4 if targets else 7,
             lambda at: self._assign(at, targets): 6 * bool(targets),
             self._registers: 1,
-            self._vector: 2 * at.in_kernel,
+            self._vector: 3 * at.in_kernel,
             self._if: 3 * nests,
             self._for: 2 * nests,
             self._while: 1 * nests,
@@ -130,9 +130,15 @@ class Statements(Collectives):
 
     def _vector(self, at: Place) -> Statement:
         """At an offset whose low bits the specialiser may know, and with a test of those bits."""
-        name, low, type, count = self.fresh("r"), self.fresh("v"), self.any_type(), self.random.choice([2, 4, 4, 8, 16])
-        offset, mask = self._offset(self.random.randint(0, 2)), self.random.choice([1, 2, 3, 4, 7, 15])
-        place = self.random.choice([f"x_{type}.load<{count}>($)", f"u_{type}.load<{count}>(at, $)"])
+        name, low, type, count = (
+            self.fresh("r"),
+            self.fresh("v"),
+            self.any_type(),
+            self.random.choice([2, 2, 4, 4, 4, 8, 16]),
+        )
+        offset = self._offset(self.random.randint(0, 2)) if self.chance(0.6) else code(f"(at % 2 * {count})", type=I64)
+        place = self.random.choice([f"x_{type}.load<{count}>($)", *[f"u_{type}.load<{count}>(at, $)"] * 2])
+        mask = self.random.choice([1, 2, 3, 4, 7, 15])
         form = f"let {name} = {place};\nlet {low} = $ & {mask};"
         if self.chance(0.4):
             form += f"\nz_{type}.store(at, {self.random.choice([0, 0, count, 2, 'm - 4'])}, {name});"
