@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 LANES ?= 4 8 16
 VULKAN_TESTS ?= tests/passes/test_portable_collectives.py tests/ops/test_portable_library.py
 
-.PHONY: demo test test-vulkan lint clean
+.PHONY: demo test frameworks test-vulkan lint clean
 
 demo: $(VENV)/.installed
 	$(BIN)/reducegen prove examples/warp_sum.rk --arch sm_80 --expect redux
@@ -15,6 +15,11 @@ demo: $(VENV)/.installed
 
 test: $(VENV)/.installed
 	$(BIN)/pytest -q -n auto --maxprocesses 8
+
+# With these, `make test` also runs the tests on torch, JAX and Arrow arrays.
+frameworks: $(VENV)/.installed
+	$(BIN)/pip install --quiet --requirement .ci/frameworks.txt
+	$(BIN)/python -c "import torch; assert not torch.version.cuda, 'pip found no CPU build of torch'"
 
 # Again at each subgroup size. Lavapipe has a lane for each 32 bits of its vector width.
 test-vulkan: $(VENV)/.installed

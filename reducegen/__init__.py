@@ -8,6 +8,7 @@ from reducegen.module import Module, compile
 from reducegen.runtime.code import SpecialisedCall
 
 if TYPE_CHECKING:
+    from reducegen import ops
     from reducegen.fusion.function import FusedFunction, fuse
     from reducegen.proof.report import Report
     from reducegen.runtime.call import KernelFunction
@@ -24,6 +25,7 @@ __all__ = [
     "SpecialisedCall",
     "compile",
     "fuse",
+    "ops",
 ]
 
 # These load at their first use, since compiling needs neither NumPy nor the proofs.
@@ -41,3 +43,7 @@ def __getattr__(name: str) -> Any:
     if name not in _LATE:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(_LATE[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, *(name for name in globals() if name.startswith("__"))})

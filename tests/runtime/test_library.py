@@ -1,5 +1,6 @@
 """Calls on NumPy arrays, and the package's public names."""
 
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +12,7 @@ import reducegen
 from oracle import assert_same
 from reducegen import CompileError, LaunchError
 from reducegen.runtime.cuda import driver
-from support import EXAMPLES
+from support import EXAMPLES, ROOT
 
 SOURCE = """
 kernel scale<T>(x: T[rows, cols], by: T, y: out T[rows, cols], sums: out T[rows]) grid(rows) block(32) {
@@ -35,10 +36,12 @@ def module():
     return reducegen.compile(SOURCE)
 
 
-def test_the_public_names():
-    classes = {"Module", "KernelFunction", "SpecialisedCall", "Report", "Error", "CompileError", "LaunchError"}
-    assert set(reducegen.__all__) == {"compile", "fuse", "FusedFunction", "CompileWarning", *classes}
-    assert all(getattr(reducegen, name).__name__ == name for name in reducegen.__all__)
+def test_the_public_names_are_those_that_the_manual_lists(module):
+    table = (ROOT / "docs/library.md").read_text(encoding="utf-8").partition("## Public names")[2].partition("\n## ")[0]
+    listed = re.findall(r"`(\w+)`", "".join(re.findall(r"^\|(.*?)\|", table, re.MULTILINE)))
+    assert sorted(listed) == sorted(reducegen.__all__) == [name for name in dir(reducegen) if name[0] != "_"]
+    results = module, module.add, module.add.specialise(SHORTS, SHORTS.copy(), 1), module.prove(results=False)
+    assert all(getattr(reducegen, type(each).__name__) is type(each) for each in (*results, reducegen.fuse(abs)))
     assert issubclass(CompileError, reducegen.Error)
     assert issubclass(LaunchError, reducegen.Error)
 
@@ -56,6 +59,20 @@ def test_outputs_are_returned_or_filled_and_types_are_inferred(on):
     total = np.ones(3, "i2")
     module.add(total, np.array([1, 2, 3], "i2"), 200)
     assert total.tolist() == [201, 401, 601]
+
+
+def test_a_kernel_may_have_a_methods_name():
+    source = "kernel {}(x: i32[1], y: out i32[1]) grid(1) block(1) {{ y[0] = x[0] + 1; }}"
+    module = reducegen.compile(source.format("prove") + source.format("ptx"), "sm_80", device="cpu")
+    assert [kernel(X[0, :1]) for kernel in (module.prove, module["prove"], module["ptx"])] == [1, 1, 1]
+    assert (module.prove().ok, ".entry" in module.ptx) == (True, True)
+
+
+def test_each_target_has_an_accessor_for_its_code():
+    amd, vulkan = (reducegen.compile(EXAMPLES / "warp_sum.rk", arch) for arch in ("gfx1100", "vulkan-32"))
+    assert ("s_endpgm" in amd.asm, "OpEntryPoint" in vulkan.asm, vulkan.spirv[:4]) == (True, True, b"\x03\x02#\x07")
+    with pytest.raises(CompileError, match="gfx1100 has no `ptx` output"):
+        _ = amd.ptx
 
 
 def test_params_fix_a_type():
