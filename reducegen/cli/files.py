@@ -19,6 +19,8 @@ def input_path(text: str) -> Path:
 
 
 def output_path(text: str) -> Path:
+    if text.endswith((os.sep, os.sep + os.curdir)):  # `Path` would drop that, and so name a file
+        raise Error(f"cannot write {text}: that names a folder")
     return STANDARD_OUTPUT if text == "-" else input_path(text)
 
 

@@ -222,6 +222,8 @@ def test_kernels_named_like_keywords_assemble():
     [
         ("absent/b.npy", "No such file or directory"),
         (".", "Is a directory"),
+        ("absent/", "names a folder"),
+        ("k.rk/.", "names a folder"),
         ("loop", "symbolic links"),
         ("/dev/full", "No space left"),
         ("./x.npy", "named for two outputs"),
