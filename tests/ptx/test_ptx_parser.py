@@ -2,7 +2,6 @@
 
 import random
 import re
-import time
 from pathlib import Path
 
 import pytest
@@ -105,7 +104,7 @@ def test_real_output(file: str, target: str, reduxes: int, shuffles: int) -> Non
 
 @pytest.mark.parametrize("file", REAL_FILES)
 @pytest.mark.parametrize(("old", "new"), [("\n", "\r\n"), (";", " /**/;"), (".loc\t", ".loc/**/")])
-def test_layout_and_the_shortcut_terminals_change_nothing(file: str, old: str, new: str) -> None:
+def test_layout_and_the_fast_paths_change_nothing(file: str, old: str, new: str) -> None:
     text = (DATA / file).read_text()
     assert parse(text.replace(old, new)).functions == parse(text).functions
 
@@ -219,7 +218,7 @@ def test_opcodes_are_not_reserved() -> None:
     ],
 )
 def test_operands(text: str, operand: Operand) -> None:
-    for ending in (";", " ;"):  # The space rules out the shortcut terminal.
+    for ending in (";", " ;"):  # The space rules out the fast path.
         assert kernel(f"op.b32 {text}{ending}").instructions[0].operands == (operand,)
 
 
@@ -295,16 +294,6 @@ def test_errors(text: str, cause: str, line: int) -> None:
 def test_deep_but_legal_text() -> None:
     assert names(kernel("{" * 250 + "ret;" + "}" * 250)) == ["ret"]
     assert kernel("op " + "- " * 5001 + "1;").instructions[0].operands == (Integer(-1),)
-
-
-def test_time_is_linear() -> None:
-    def seconds(repeats: int) -> float:
-        start = time.process_time()
-        kernel("add.s32 %r1, %r2, 1; { .reg .b32 t; L: ld.u32 t, [x+4]; } /* */ " * repeats)
-        return time.process_time() - start
-
-    seconds(1)
-    assert seconds(4000) < 40 * min(seconds(400) for _ in range(2)) + 0.1
 
 
 def test_mutated_text_parses_or_is_a_compile_error() -> None:

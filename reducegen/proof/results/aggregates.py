@@ -3,7 +3,7 @@
 An aggregate is an integer sum, minimum or maximum, or a vote, of one function of each thread's item: a limb, a key, an
 index if the key ties. That function may use earlier aggregates. Neither lemma grows with the number of threads.
 
-A sum: each limb is a run of an item's bits, so each aggregate follows from the exact sums of those runs.
+A sum: each limb is a bit field of an item, so each aggregate follows from the exact sums of those fields.
 A selection: the total is one of the items, the winner; and each aggregate takes its value at one of them, its
 witness. So it is enough to look at the winner and the witnesses.
 """
@@ -216,15 +216,15 @@ class Aggregates:
 
     def _sum_lemma(self, top: Term, aggregates: Sequence[Aggregate]) -> Term | None:
         limbs = {function: _as_limb(function) for aggregate in aggregates for function in aggregate.of_each}
-        runs = {function: limb for function, limb in limbs.items() if limb}
-        sources = {source for source, _, _ in runs.values()}
-        if len(runs) < len(limbs) or sources not in ({self.flag}, {self.item[0]}):
+        fields = {function: limb for function, limb in limbs.items() if limb}
+        sources = {source for source, _, _ in fields.values()}
+        if len(fields) < len(limbs) or sources not in ({self.flag}, {self.item[0]}):
             return None
         (source,), type = sources, self.claim.types[0]
         if type.is_float and source is not self.flag:
             return None
-        edges = sorted({0, source.width, *(edge for _, *run in runs.values() for edge in run)})
-        sums = {run: variable(run[1] - run[0] + 6, "sum", *run) for run in itertools.pairwise(edges)}
+        edges = sorted({0, source.width, *(edge for _, *ends in fields.values() for edge in ends)})
+        sums = {(low, high): variable(high - low + 6, "sum", low, high) for low, high in itertools.pairwise(edges)}
 
         def exact_sum(low: int, high: int, width: int) -> Term:
             inside = ((start - low, value) for (start, _), value in sums.items() if low <= start < high)
@@ -232,7 +232,7 @@ class Aggregates:
 
         results: dict[Term, Term] = {}
         for aggregate in aggregates:
-            values = [exact_sum(*runs[function][1:], aggregate.result.width) for function in aggregate.of_each]
+            values = [exact_sum(*fields[function][1:], aggregate.result.width) for function in aggregate.of_each]
             results[aggregate.result] = apply(
                 "add", *values, *(substitute(other, results) for other in aggregate.others)
             )
@@ -250,9 +250,9 @@ def _is_no_better(op: str, value: Term, best: Term) -> Term:
 
 
 def _as_limb(function: Term) -> tuple[Term, int, int] | None:
-    """The variable of which a function takes a run of bits and nothing else, and the ends of that run."""
-    run, *above = segments(function)
+    """The variable of which a function takes one bit field and nothing else, and the ends of that field."""
+    field, *above = segments(function)
     if any(part is not const(part.width, 0) for part in above):
         return None
-    source, low = (run.args[0], run.param) if run.op == "extract" else (run, 0)
-    return (source, low, low + run.width) if source.op == "var" else None
+    source, low = (field.args[0], field.param) if field.op == "extract" else (field, 0)
+    return (source, low, low + field.width) if source.op == "var" else None
