@@ -22,7 +22,7 @@ from reducegen.ir.ops import Array, Atomic, walk
 from reducegen.pipeline import Compiled
 from reducegen.runtime.binding.launch import Launch
 from reducegen.runtime.devices import Device, DeviceName
-from reducegen.sim import Fault, Schedule, execute, scheduled
+from reducegen.sim import DivergenceError, Fault, Schedule, execute, scheduled
 from reducegen.sim.scalars import Data, bits_of
 
 _OTHER_LAYOUTS = (misaligned, strided, any_layout)
@@ -49,7 +49,7 @@ def check_kernel(compiled: Compiled, device: Device, launch: Launch, given: Mapp
         try:
             reference = checker.reference(launch, case, is_doubtful)
         except Fault as fault:
-            if not is_doubtful:
+            if not is_doubtful or isinstance(fault, DivergenceError):
                 raise
             yield Outcome(launch, case.name, 0, f"they are not valid for it: {fault.message}")
             continue
@@ -65,6 +65,8 @@ def check_other_sizes(
     for other in other_trials(compiled.lowered, launch, given, numbers):
         try:
             reference = checker.reference(other, case, is_doubtful=True)
+        except DivergenceError:
+            raise
         except Fault as fault:
             yield Outcome(other, case.name, 0, f"it does not take these sizes: {fault.message}")
             continue

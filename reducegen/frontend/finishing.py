@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from reducegen.frontend.context import Context
 from reducegen.ir.builder import Builder
 from reducegen.ir.ops import Compute, Const, If, Op, Opcode, Operand, Region
-from reducegen.ir.rewrite import Rewriter, without_dead_code
+from reducegen.ir.rewrite import Editor, without_dead_code
 
 
 def finished(cx: Context, region: Region) -> Region:
@@ -19,15 +19,12 @@ def finished(cx: Context, region: Region) -> Region:
     return without_dead_code(b.region(yields, region.parameters))
 
 
-class _Folder(Rewriter):
+class _Folder(Editor):
     """Folds the constants that `var`s hold. An operation that none of them reaches is kept as it is."""
 
     def __init__(self, builder: Builder, unused: set[Op]) -> None:
         super().__init__(builder)
         self.unused = unused
-
-    def define(self, old: Sequence[Operand], new: Sequence[Operand]) -> None:
-        self.replacements.update((value, other) for value, other in zip(old, new, strict=True) if value is not other)
 
     def rewrite_all(self, ops: Sequence[Op]) -> None:
         b, replaced = self.builder, self.replacements.keys()
