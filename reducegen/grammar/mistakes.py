@@ -5,11 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from lark import Lark, UnexpectedCharacters, UnexpectedToken
-
 from reducegen.errors import CompileError, Source, Span
-
-Mistake = UnexpectedToken | UnexpectedCharacters
+from reducegen.grammar.automaton import UnexpectedText, run
 
 _EXPECTATIONS = {
     "SEMICOLON": "`;`",
@@ -67,13 +64,13 @@ _LONGEST_QUOTE = 40
 _LINE_REACH = 200  # characters on each side of an error in which foreign syntax is looked for
 
 
-def syntax_errors(parser: Lark, source: Source, mistake: Mistake) -> Iterator[CompileError]:
+def syntax_errors(source: Source, mistake: UnexpectedText) -> Iterator[CompileError]:
     """After each, parsing starts again at the next statement or definition, inside as many braces as are open there."""
     code = re.sub(_COMMENT_OR_TEXT, lambda found: re.sub(".", " ", found[0]), source.text)
     shift = 0  # from a place in the text that was parsed to that place in the file
     while True:
-        is_end = isinstance(mistake, UnexpectedToken) and mistake.token.type == "$END"
-        place = max(0, len(code.rstrip()) - 1) if is_end else (mistake.pos_in_stream or 0) + shift
+        is_end = mistake.text == ""
+        place = max(0, len(code.rstrip()) - 1) if is_end else mistake.start + shift
         yield _worded(source, code, mistake, place)
         restart = re.compile(r"(?m)$" if code.startswith("#", place) else _RESTART).search(code, place + 1)
         if is_end or not restart:
@@ -84,18 +81,18 @@ def syntax_errors(parser: Lark, source: Source, mistake: Mistake) -> Iterator[Co
         depth = code.count("{", start, restart.end()) - code.count("}", start, restart.end())
         opening = "fn f() {" + "if c {" * (depth - 1) if depth > 0 else ""
         try:
-            parser.parse(opening + source.text[restart.end() :])
+            run(opening + source.text[restart.end() :], lambda *_: None)
             return
-        except (UnexpectedToken, UnexpectedCharacters) as later:
+        except UnexpectedText as later:
             mistake, shift = later, restart.end() - len(opening)
 
 
-def _worded(source: Source, code: str, mistake: Mistake, place: int) -> CompileError:
+def _worded(source: Source, code: str, mistake: UnexpectedText, place: int) -> CompileError:
     line = code[max(0, place - _LINE_REACH) : place].rpartition("\n")[2] + code[place:][:_LINE_REACH].partition("\n")[0]
     advice = next((hint for pattern, hint in _FOREIGN_SYNTAX.items() if re.search(pattern, line)), None)
-    if isinstance(mistake, UnexpectedCharacters):
+    if mistake.text is None:
         return _stray_character(source, place, advice)
-    token, accepted = mistake.token, mistake.accepts or mistake.expected
+    token, accepted = mistake.text, mistake.accepted
     if "LET" in accepted:
         wanted = "a statement or `}`"
     elif "NUMBER" in accepted:
@@ -104,7 +101,7 @@ def _worded(source: Source, code: str, mistake: Mistake, place: int) -> CompileE
         words = [word for name, word in _EXPECTATIONS.items() if name in accepted]
         wanted = " or ".join(words[:1] if "SEMICOLON" in accepted else words[:2]) or "something else"
     quoted = "".join(c if c.isprintable() else "?" for c in token[:_LONGEST_QUOTE])
-    found = "the end of the file" if token.type == "$END" else f"`{quoted}`"
+    found = f"`{quoted}`" if token else "the end of the file"
     span, end_before = _span(source, place, len(token)), len(code[:place].rstrip())
     if token in ("<", ">", "<=", ">=", "==", "!=") and "AND" in accepted:
         advice = advice or "comparisons do not chain; join them with `&&`"

@@ -1,26 +1,19 @@
-"""Parses .rk text with lark."""
+"""Parses .rk text into the syntax tree."""
 
 from __future__ import annotations
 
-import marshal
 import math
 import re
-from functools import cache
-from pathlib import Path
+from bisect import bisect_right
+from collections.abc import Iterable
 from typing import Any
 
-import lark
-from lark import Lark, Token, Transformer_NonRecursive, UnexpectedCharacters, UnexpectedToken, v_args
-from lark.exceptions import VisitError
-from lark.grammar import Rule
-from lark.lexer import TerminalDef
-from lark.tree import Meta
-
 from reducegen import limits
-from reducegen.cache import cached
 from reducegen.errors import CompileError, ErrorList, LimitError, Source, Span
 from reducegen.grammar import tree
+from reducegen.grammar.automaton import Token, UnexpectedText, run
 
+_TO_THE_END_OF_THE_LINE = 200  # the length of a span that goes on in the next
 _RESERVED = frozenset(
     {"kernel", "fn", "const", "import", "let", "var", "if", "else", "for", "in", "while"}
     | {"break", "continue", "return", "true", "false"}
@@ -30,16 +23,17 @@ _RESERVED = frozenset(
 def parse(source: Source) -> tuple[tree.Item, ...]:
     if len(source.text) > limits.SOURCE_TOKENS:
         _check_length(source)
+    builder = _TreeBuilder(source)
     with ErrorList() as errors:
         try:
-            items: tuple[tree.Item, ...] = _TreeBuilder(source, errors).transform(_parser().parse(source.text))
-        except (UnexpectedToken, UnexpectedCharacters) as mistake:
+            items: tuple[tree.Item, ...] = run(source.text, builder.build)
+            found: Iterable[CompileError] = builder.errors
+        except UnexpectedText as mistake:
             from reducegen.grammar.mistakes import syntax_errors
 
-            for error in syntax_errors(_parser(), source, mistake):
-                errors.add(error)
-        except VisitError as wrapped:
-            raise wrapped.orig_exc from None
+            found = syntax_errors(source, mistake)
+        for error in found:
+            errors.add(error)
     return items
 
 
@@ -52,167 +46,147 @@ def _check_length(source: Source) -> None:
         raise LimitError(f"{source.name} has more than {limits.SOURCE_TOKENS:,} words and symbols", hint=hint)
 
 
-@cache
-def _parser() -> Lark:
-    grammar = Path(__file__).with_name("rk.lark").read_text(encoding="utf-8")
-
-    def build_tables() -> bytes:
-        data, memo = Lark(grammar, parser="lalr", propagate_positions=True).memo_serialize([TerminalDef, Rule])
-        return marshal.dumps(_plain({"data": data, "memo": memo}))
-
-    # Building the tables takes longer than the rest of a compile. Lark's own cache would unpickle a file in /tmp.
-    return Lark.load(marshal.loads(cached("grammar", (grammar, lark.__version__, marshal.version), build_tables)))
-
-
-def _plain(item: Any) -> Any:
-    """With lark's tokens as the strings that they are."""
-    if isinstance(item, dict):
-        return {_plain(key): _plain(value) for key, value in item.items()}
-    if isinstance(item, list | tuple):
-        return type(item)(map(_plain, item))
-    return str(item) if isinstance(item, Token) else item
-
-
-@v_args(meta=True)
-class _TreeBuilder(Transformer_NonRecursive[Token, Any]):
+class _TreeBuilder:
     """A method for each rule of the grammar."""
 
-    def __init__(self, source: Source, errors: ErrorList) -> None:
-        super().__init__(visit_tokens=False)
-        self.source, self.errors = source, errors
+    def __init__(self, source: Source) -> None:
+        self.source, self.errors = source, list[CompileError]()
+        self.line_starts = [0, *(found.end() for found in re.finditer("\n", source.text)), len(source.text) + 1]
 
-    def _span(self, place: Meta | Token) -> Span:
-        line, column = place.line or 1, place.column or 1
-        length = (place.end_column or 1) - column if place.end_line == line else 200
-        return Span(self.source, line, column, length)
+    def build(self, method: str, start: int, end: int, children: list[Any]) -> Any:
+        return getattr(self, method)(self._span(start, end), children)
+
+    def _span(self, start: int, end: int) -> Span:
+        line = bisect_right(self.line_starts, start)
+        length = end - start if end < self.line_starts[line] else _TO_THE_END_OF_THE_LINE
+        return Span(self.source, line, start - self.line_starts[line - 1] + 1, length)
 
     def _name(self, token: Token) -> tree.Name:
-        if token in _RESERVED:
-            self.errors.add(CompileError(f"`{token}` is a keyword, and cannot stand here", self._span(token)))
-        elif len(token) > limits.NAME_CHARACTERS:
-            raise LimitError(f"a name has at most {limits.NAME_CHARACTERS} characters", self._span(token))
-        return tree.Name(self._span(token), str(token))
+        return self.name(self._span(token.start, token.start + len(token.text)), [token])
 
-    def _sequence(self, meta: Meta, children: list[Any]) -> tuple[Any, ...]:
+    def _sequence(self, span: Span, children: list[Any]) -> tuple[Any, ...]:
         return tuple(children)
 
     start = generics = parameters = clauses = explicit = _sequence
 
-    def import_(self, meta: Meta, children: list[Any]) -> tree.Import:
-        return tree.Import(self._span(meta), children[0][1:-1])
+    def import_(self, span: Span, children: list[Any]) -> tree.Import:
+        return tree.Import(span, children[0].text[1:-1])
 
-    def kernel(self, meta: Meta, children: list[Any]) -> tree.Kernel:
-        name, generics, parameters, clauses, body = children
-        return tree.Kernel(self._span(name), self._name(name).text, generics, parameters, body, clauses)
+    def kernel(self, span: Span, children: list[Any]) -> tree.Kernel:
+        name, (generics, parameters, clauses, body) = self._name(children[0]), children[1:]
+        return tree.Kernel(name.span, name.text, generics, parameters, body, clauses)
 
-    def function(self, meta: Meta, children: list[Any]) -> tree.Function:
-        name, generics, parameters, result, body = children
-        return tree.Function(self._span(name), self._name(name).text, generics, parameters, body, result)
+    def function(self, span: Span, children: list[Any]) -> tree.Function:
+        name, (generics, parameters, result, body) = self._name(children[0]), children[1:]
+        return tree.Function(name.span, name.text, generics, parameters, body, result)
 
-    def type_generic(self, meta: Meta, children: list[Any]) -> tree.Generic:
-        return tree.Generic(self._span(meta), self._name(children[0]).text, None, children[1])
+    def type_generic(self, span: Span, children: list[Any]) -> tree.Generic:
+        return tree.Generic(span, self._name(children[0]).text, None, children[1])
 
-    def const_generic(self, meta: Meta, children: list[Any]) -> tree.Generic:
-        return tree.Generic(self._span(meta), self._name(children[0]).text, self._name(children[1]), children[2])
+    def const_generic(self, span: Span, children: list[Any]) -> tree.Generic:
+        return tree.Generic(span, self._name(children[0]).text, self._name(children[1]), children[2])
 
-    def parameter(self, meta: Meta, children: list[Any]) -> tree.Parameter:
+    def parameter(self, span: Span, children: list[Any]) -> tree.Parameter:
         name, access, type = children
-        return tree.Parameter(self._span(meta), self._name(name).text, access.value if access else "in", type)
+        return tree.Parameter(span, self._name(name).text, access.text if access else "in", type)
 
-    def clause(self, meta: Meta, children: list[Any]) -> tree.Clause:
-        return tree.Clause(self._span(meta), str(children[0]), tuple(children[1:]))
+    def clause(self, span: Span, children: list[Any]) -> tree.Clause:
+        return tree.Clause(span, children[0].text, tuple(children[1:]))
 
-    def array_type(self, meta: Meta, children: list[Any]) -> tree.Index:
-        return tree.Index(self._span(meta), self._name(children[0]), tuple(children[1:]))
+    def array_type(self, span: Span, children: list[Any]) -> tree.Index:
+        return tree.Index(span, self._name(children[0]), tuple(children[1:]))
 
-    def body(self, meta: Meta, children: list[Any]) -> tree.Body:
-        return tree.Body(self._span(meta), tuple(children))
+    def body(self, span: Span, children: list[Any]) -> tree.Body:
+        return tree.Body(span, tuple(children))
 
-    def constant(self, meta: Meta, children: list[Any]) -> tree.Declare:
-        return tree.Declare(self._span(meta), "const", self._name(children[0]), children[1], children[2])
+    def constant(self, span: Span, children: list[Any]) -> tree.Declare:
+        return tree.Declare(span, "const", self._name(children[0]), children[1], children[2])
 
-    def let(self, meta: Meta, children: list[Any]) -> tree.Declare:
-        return tree.Declare(self._span(meta), "let", *children)
+    def let(self, span: Span, children: list[Any]) -> tree.Declare:
+        return tree.Declare(span, "let", *children)
 
-    def var(self, meta: Meta, children: list[Any]) -> tree.Declare:
-        return tree.Declare(self._span(meta), "var", *children)
+    def var(self, span: Span, children: list[Any]) -> tree.Declare:
+        return tree.Declare(span, "var", *children)
 
-    def shared(self, meta: Meta, children: list[Any]) -> tree.Declare:
-        return tree.Declare(self._span(meta), "shared", self._name(children[0]), children[1], None)
+    def shared(self, span: Span, children: list[Any]) -> tree.Declare:
+        return tree.Declare(span, "shared", self._name(children[0]), children[1], None)
 
-    def assign(self, meta: Meta, children: list[Any]) -> tree.Assign:
-        return tree.Assign(self._span(meta), children[0], children[1][:-1], children[2])
+    def assign(self, span: Span, children: list[Any]) -> tree.Assign:
+        return tree.Assign(span, children[0], children[1].text[:-1], children[2])
 
-    def evaluate(self, meta: Meta, children: list[Any]) -> tree.Evaluate:
-        return tree.Evaluate(self._span(meta), children[0])
+    def evaluate(self, span: Span, children: list[Any]) -> tree.Evaluate:
+        return tree.Evaluate(span, children[0])
 
-    def if_statement(self, meta: Meta, children: list[Any]) -> tree.If:
-        return tree.If(self._span(meta), *children)
+    def if_statement(self, span: Span, children: list[Any]) -> tree.If:
+        return tree.If(span, *children)
 
-    def for_(self, meta: Meta, children: list[Any]) -> tree.For:
-        return tree.For(self._span(meta), self._name(children[0]), children[1], children[2])
+    def for_(self, span: Span, children: list[Any]) -> tree.For:
+        return tree.For(span, self._name(children[0]), children[1], children[2])
 
-    def while_(self, meta: Meta, children: list[Any]) -> tree.While:
-        return tree.While(self._span(meta), *children)
+    def while_(self, span: Span, children: list[Any]) -> tree.While:
+        return tree.While(span, *children)
 
-    def break_(self, meta: Meta, children: list[Any]) -> tree.Exit:
-        return tree.Exit(self._span(meta), "break")
+    def break_(self, span: Span, children: list[Any]) -> tree.Exit:
+        return tree.Exit(span, "break")
 
-    def continue_(self, meta: Meta, children: list[Any]) -> tree.Exit:
-        return tree.Exit(self._span(meta), "continue")
+    def continue_(self, span: Span, children: list[Any]) -> tree.Exit:
+        return tree.Exit(span, "continue")
 
-    def return_(self, meta: Meta, children: list[Any]) -> tree.Exit:
-        return tree.Exit(self._span(meta), "return", children[0])
+    def return_(self, span: Span, children: list[Any]) -> tree.Exit:
+        return tree.Exit(span, "return", children[0])
 
-    def binary(self, meta: Meta, children: list[Any]) -> tree.Operation:
-        return tree.Operation(self._span(meta), str(children[1]), (children[0], children[2]))
+    def binary(self, span: Span, children: list[Any]) -> tree.Operation:
+        return tree.Operation(span, children[1].text, (children[0], children[2]))
 
-    def unary(self, meta: Meta, children: list[Any]) -> tree.Operation:
-        return tree.Operation(self._span(meta), str(children[0]), (children[1],))
+    def unary(self, span: Span, children: list[Any]) -> tree.Operation:
+        return tree.Operation(span, children[0].text, (children[1],))
 
-    def conditional(self, meta: Meta, children: list[Any]) -> tree.Conditional:
-        return tree.Conditional(self._span(meta), *children)
+    def conditional(self, span: Span, children: list[Any]) -> tree.Conditional:
+        return tree.Conditional(span, *children)
 
-    def group(self, meta: Meta, children: list[Any]) -> tree.Tuple:
-        return tree.Tuple(self._span(meta), tuple(children))
+    def group(self, span: Span, children: list[Any]) -> tree.Tuple:
+        return tree.Tuple(span, tuple(children))
 
-    def listing(self, meta: Meta, children: list[Any]) -> tree.Listing:
-        return tree.Listing(self._span(meta), tuple(children))
+    def listing(self, span: Span, children: list[Any]) -> tree.Listing:
+        return tree.Listing(span, tuple(children))
 
-    def member(self, meta: Meta, children: list[Any]) -> tree.Member:
-        return tree.Member(self._span(meta), children[0], str(children[1]))
+    def member(self, span: Span, children: list[Any]) -> tree.Member:
+        return tree.Member(span, children[0], children[1].text)
 
-    def index(self, meta: Meta, children: list[Any]) -> tree.Index:
-        return tree.Index(self._span(meta), children[0], tuple(children[1:]))
+    def index(self, span: Span, children: list[Any]) -> tree.Index:
+        return tree.Index(span, children[0], tuple(children[1:]))
 
-    def slice(self, meta: Meta, children: list[Any]) -> tree.Slice:
-        return tree.Slice(self._span(meta), tuple(children))
+    def slice(self, span: Span, children: list[Any]) -> tree.Slice:
+        return tree.Slice(span, tuple(children))
 
-    def keyword(self, meta: Meta, children: list[Any]) -> tuple[tree.Name, tree.Expression]:
+    def keyword(self, span: Span, children: list[Any]) -> tuple[tree.Name, tree.Expression]:
         return self._name(children[0]), children[1]
 
-    def call(self, meta: Meta, children: list[Any]) -> tree.Call:
+    def call(self, span: Span, children: list[Any]) -> tree.Call:
         callee, generics, *arguments = children
         positional = tuple(argument for argument in arguments if isinstance(argument, tree.Expression))
         if any(isinstance(argument, tuple) for argument in arguments[: len(positional)]):
-            self.errors.add(CompileError("named arguments must come last", self._span(meta)))
-        return tree.Call(self._span(meta), callee, generics, positional, tuple(arguments[len(positional) :]))
+            self.errors.append(CompileError("named arguments must come last", span))
+        return tree.Call(span, callee, generics, positional, tuple(arguments[len(positional) :]))
 
-    def name(self, meta: Meta, children: list[Any]) -> tree.Name:
-        return self._name(children[0])
+    def name(self, span: Span, children: list[Any]) -> tree.Name:
+        if (text := children[0].text) in _RESERVED:
+            self.errors.append(CompileError(f"`{text}` is a keyword, and cannot stand here", span))
+        elif len(text) > limits.NAME_CHARACTERS:
+            raise LimitError(f"a name has at most {limits.NAME_CHARACTERS} characters", span)
+        return tree.Name(span, text)
 
-    def text(self, meta: Meta, children: list[Any]) -> tree.Text:
-        return tree.Text(self._span(meta), children[0][1:-1])
+    def text(self, span: Span, children: list[Any]) -> tree.Text:
+        return tree.Text(span, children[0].text[1:-1])
 
-    def boolean(self, meta: Meta, children: list[Any]) -> tree.Number:
-        return tree.Number(self._span(meta), children[0] == "true")
+    def boolean(self, span: Span, children: list[Any]) -> tree.Number:
+        return tree.Number(span, children[0].text == "true")
 
-    def number(self, meta: Meta, children: list[Any]) -> tree.Number:
-        span = self._span(meta)
+    def number(self, span: Span, children: list[Any]) -> tree.Number:
         try:
-            return tree.Number(span, _read_number(children[0], span))
+            return tree.Number(span, _read_number(children[0].text, span))
         except CompileError as error:
-            self.errors.add(error)
+            self.errors.append(error)
             return tree.Number(span, 0)
 
 
