@@ -5,7 +5,7 @@ Building them takes longer than the rest of a compile, so they are kept on disk,
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
@@ -88,7 +88,7 @@ def _rule(rule: LarkRule) -> Rule:
     return Rule(origin, size, tuple(picks), method, yields_only_child, is_link)
 
 
-def _pattern(terminals: Sequence[TerminalDef], wanted: Collection[str]) -> str:
+def _pattern(terminals: Collection[TerminalDef], wanted: Collection[str]) -> str:
     """The longest terminal comes first, and a keyword before a name, which it must not be the start of."""
     chosen = [each for each in terminals if each.name in wanted]
     chosen.sort(key=lambda each: (-each.priority, each.name == "NAME", -each.pattern.max_width))

@@ -25,7 +25,9 @@ def by_automaton(text):
     try:
         return run(text, lambda method, start, end, children: (method, children))
     except UnexpectedText as error:
-        return error.start, None if error.text is None else {each for each in error.accepted if each[0].isupper()}
+        return error.start, None if error.text is None else {each for each in error.accepted if each.isupper()} - {
+            "$END"
+        }
 
 
 def test_trees_and_mistakes_are_larks():
