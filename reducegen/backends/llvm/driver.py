@@ -6,26 +6,28 @@ import hashlib
 import threading
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from reducegen.cache import cached
 from reducegen.errors import CompileError
 
+Passes = Literal["full", "short"]
+
 _LOCK = threading.Lock()  # modules share LLVM's global context, and target machines are reused
 
 
-def assemble(llvm_ir: str, triple: str, cpu: str, features: str) -> str:
+def assemble(llvm_ir: str, triple: str, cpu: str, features: str, passes: Passes = "full") -> str:
     """Optimises the module, and gives the target's assembly."""
-    return _compile("assembly", llvm_ir, triple, cpu, features).decode()
+    return _compile("assembly", llvm_ir, triple, cpu, features, passes).decode()
 
 
 def object_code(llvm_ir: str, triple: str, cpu: str, features: str) -> bytes:
-    return _compile("object", llvm_ir, triple, cpu, features)
+    return _compile("object", llvm_ir, triple, cpu, features, "full")
 
 
-def _compile(kind: str, llvm_ir: str, triple: str, cpu: str, features: str) -> bytes:
-    key = llvm_ir, triple, cpu, features, _own_version()
-    return cached(kind, key, lambda: _run_llvm(kind, llvm_ir, triple, cpu, features))
+def _compile(kind: str, llvm_ir: str, triple: str, cpu: str, features: str, passes: Passes) -> bytes:
+    key = llvm_ir, triple, cpu, features, passes, _own_version()
+    return cached(kind, key, lambda: _run_llvm(kind, llvm_ir, triple, cpu, features, passes))
 
 
 @cache
@@ -36,7 +38,7 @@ def _own_version() -> tuple[str, str]:
     return llvmlite.__version__, hashlib.sha256(Path(__file__).read_bytes()).hexdigest()
 
 
-def _run_llvm(kind: str, llvm_ir: str, triple: str, cpu: str, features: str) -> bytes:
+def _run_llvm(kind: str, llvm_ir: str, triple: str, cpu: str, features: str, passes: Passes) -> bytes:
     with _LOCK:
         llvm = _binding()
         machine = _machine(triple, cpu, features)
@@ -45,8 +47,20 @@ def _run_llvm(kind: str, llvm_ir: str, triple: str, cpu: str, features: str) -> 
             module.verify()
             # The pipeline must come from the target machine: only then does it know not to duplicate a barrier.
             builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=3))
-            builder.getModulePassManager().run(module, builder)
+            (builder.getModulePassManager() if passes == "full" else _short_pipeline()).run(module, builder)
             return bytes(machine.emit_object(module) if kind == "object" else machine.emit_assembly(module).encode())
+
+
+def _short_pipeline() -> Any:
+    """Code generation adds passes of its own, which number values, forward stores and share addresses."""
+    manager = _binding().create_new_module_pass_manager()
+    manager.add_simplify_cfg_pass()
+    manager.add_sccp_pass()
+    manager.add_instruction_combine_pass()
+    manager.add_simplify_cfg_pass()
+    manager.add_reassociate_pass()
+    manager.add_instruction_combine_pass()
+    return manager
 
 
 @cache

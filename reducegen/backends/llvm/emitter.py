@@ -9,9 +9,10 @@ from functools import cached_property
 from typing import ClassVar
 
 from reducegen.backends.errors import cannot_spell
+from reducegen.backends.llvm.offsets import Offsets
 from reducegen.backends.llvm.pairs import Pairs, joined_types
 from reducegen.backends.llvm.scalars import scalar_operation
-from reducegen.backends.llvm.text import FunctionWriter, Typed, constant, llvm_type
+from reducegen.backends.llvm.text import LOOP_LABEL, FunctionWriter, Typed, constant, llvm_type
 from reducegen.ir.ops import (
     Aligned,
     Array,
@@ -82,8 +83,7 @@ class KernelEmitter(ABC):
         self.pairs = Pairs(self.w)
         self.values: dict[Operand, Typed] = {}
         self.pointers: dict[Array, Typed] = {}
-        self.addends: dict[Typed, list[Typed]] = {}  # of each sum of integers
-        self.carried: set[Typed] = set()  # round a loop
+        self.offsets = Offsets(self.w)
         self.accesses = Counter[str]()  # in each basic block, since its last window ended
 
     @abstractmethod
@@ -166,12 +166,10 @@ class KernelEmitter(ABC):
 
     def operation(self, op: Op, operands: list[Typed]) -> Sequence[Typed]:
         match op:
-            case Compute(opcode=Opcode.COPY):
-                return operands
+            case Compute():
+                return operands if op.opcode is Opcode.COPY else [self.compute(op, operands)]
             case Print() | Assert():
                 return []
-            case Compute():
-                return [self.compute(op, operands)]
             case If():
                 return self._branch(op, operands[0])
             case Loop():
@@ -209,8 +207,8 @@ class KernelEmitter(ABC):
             return self.pairs.widen(operands[0])
         source, result = op.operands[-1].type, op.results[0].type
         value = scalar_operation(self.w, op.opcode, source, result, operands, self.fast_math)
-        if op.opcode is Opcode.ADD and result.is_integer:
-            self.addends[value] = operands
+        if result.is_integer:
+            self.offsets.note(op, operands, value)
         return self.opaque(value, result) if self._misleads_llvm(op.opcode, source, result) else value
 
     def _misleads_llvm(self, opcode: Opcode, source: Scalar, result: Scalar) -> bool:
@@ -233,7 +231,8 @@ class KernelEmitter(ABC):
         incoming = []
         for label, arm in ((then, op.then), (otherwise, op.otherwise)):
             w.start(label)
-            incoming.append([f"[{value.name}, %{w.label}]" for value in self.pairs.join(self.region(arm))])
+            with w.may_be_skipped():
+                incoming.append([f"[{value.name}, %{w.label}]" for value in self.pairs.join(self.region(arm))])
             w.do(f"br label %{after}")
         w.start(after)
         types = [llvm_type(result.type) for result in op.results]
@@ -243,12 +242,12 @@ class KernelEmitter(ABC):
     def _loop(self, op: Loop, initial: list[Typed]) -> list[Typed]:
         w = self.w
         types, initial = [value.type for value in initial], self.pairs.join(initial)
-        before, head, after = w.label, w.fresh("loop"), w.fresh("endloop")
+        before, head, after = w.label, w.fresh(LOOP_LABEL), w.fresh("endloop")
         w.do(f"br label %{head}")
         w.start(head)
         first_phi = len(w.lines)
         phis = [w.let(value.type, f"phi {value.type} [{value.name}, %{before}]") for value in initial]
-        self.carried.update(phis)
+        self.offsets.carried.update(phis)
         self.values.update(zip(op.body.parameters, self.pairs.split(phis, types), strict=True))
         again, *following = self.region(op.body)
         for line, value in enumerate(self.pairs.join(following), first_phi):
@@ -266,22 +265,14 @@ class KernelEmitter(ABC):
         self.accesses[self.w.label] += 1
 
     def address(self, array: Array, indices: Sequence[Typed]) -> Typed:
-        w, pointer = self.w, self.pointers[array]
+        pointer = self.pointers[array]
         if array.strides:
-            terms = zip(indices, self.read(array.strides), strict=True)
-            steps = [w.binary("mul", part, stride) for index, stride in terms for part in self._start_and_offset(index)]
+            steps = self.offsets.strided(indices, self.read(array.strides))
         else:
-            steps = [indices[0]]
-            for index, size in zip(indices[1:], self.read(array.shape[1:]), strict=True):
-                steps = [w.binary("add", w.binary("mul", steps[0], size), index)]
+            steps = self.offsets.row_major(indices, self.read(array.shape))
         for step in steps:
-            pointer = w.let(pointer.type, f"getelementptr {_stored_type(array.element)}, {pointer}, {step}")
+            pointer = self.w.pure(pointer.type, f"getelementptr {_stored_type(array.element)}, {pointer}, {step}")
         return pointer
-
-    def _start_and_offset(self, index: Typed) -> list[Typed]:
-        """Apart, so that neighbours share the product of their start with the stride."""
-        parts = self.addends.get(index)
-        return parts if parts and (parts[1].is_constant or parts[1] in self.carried) else [index]
 
     def _is_aligned(self, op: Aligned, indices: list[Typed]) -> Typed:
         w = self.w

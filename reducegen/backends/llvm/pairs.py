@@ -48,7 +48,7 @@ class Pairs:
             return word
         pair = Typed(f"<2 x {low.type}>", "poison")
         for place, half in enumerate((low, high)):
-            pair = self.w.let(pair.type, f"insertelement {pair}, {half}, i32 {place}")
+            pair = self.w.pure(pair.type, f"insertelement {pair}, {half}, i32 {place}")
         return self.w.cast("bitcast", pair, "i32")
 
     def _bits(self, half: Typed) -> Typed:

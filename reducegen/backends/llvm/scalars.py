@@ -53,10 +53,10 @@ def scalar_operation(
     if opcode in _INTRINSICS:
         name = _INTRINSICS[opcode][column]
         extra = [_NEVER_POISON] if name in ("abs", "ctlz") else []
-        return w.call(llvm_type(result), f"llvm.{name}.{suffix(result)}", *operands, *extra)
+        return w.pure_call(llvm_type(result), f"llvm.{name}.{suffix(result)}", *operands, *extra)
     match opcode:
         case Opcode.NEG if source.is_float:
-            return w.let(operands[0].type, f"fneg {operands[0]}")
+            return w.pure(operands[0].type, f"fneg {operands[0]}")
         case Opcode.NEG:
             return w.binary("sub", constant(Const(source, 0)), operands[0])
         case Opcode.SELECT:
@@ -72,7 +72,7 @@ def _convert(w: FunctionWriter, value: Typed, source: Scalar, result: Scalar) ->
     if source.is_float and result.is_float:
         return w.cast("fpext" if grows else "fptrunc", value, type)
     if source.is_float:
-        return w.call(type, f"llvm.fpto{'s' if result.is_signed else 'u'}i.sat.{suffix(result)}.{source}", value)
+        return w.pure_call(type, f"llvm.fpto{'s' if result.is_signed else 'u'}i.sat.{suffix(result)}.{source}", value)
     if result.is_float:
         return w.cast("sitofp" if source.is_signed else "uitofp", value, type)
     return w.cast("trunc" if not grows else "sext" if source.is_signed else "zext", value, type)

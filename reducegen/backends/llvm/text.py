@@ -12,6 +12,7 @@ from typing import NamedTuple
 from reducegen.ir.ops import Const
 from reducegen.ir.types import BF16, F16, F32, F64, Scalar
 
+LOOP_LABEL = "loop"  # of a kernel's own loop, not of one that only tries an instruction again
 _FLOAT_NAMES = {F16: "half", BF16: "bfloat", F32: "float", F64: "double"}
 
 
@@ -23,10 +24,6 @@ class Typed(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
-
-    @property
-    def is_constant(self) -> bool:
-        return not self.name.startswith("%")
 
 
 def llvm_type(type: Scalar) -> str:
@@ -54,6 +51,7 @@ class FunctionWriter:
         self.label = "entry"
         self.declarations: dict[str, str] = {}
         self._names = 0
+        self._available: dict[str, Typed] = {}  # the pure instructions that have run on every way to this point
 
     def fresh(self, prefix: str = "%v") -> str:
         self._names += 1
@@ -63,9 +61,23 @@ class FunctionWriter:
         self.lines.append(f"  {instruction}")
 
     def let(self, type: str, instruction: str) -> Typed:
-        result = Typed(type, self.fresh())
-        self.lines.append(f"  {result.name} = {instruction}")
+        self._names += 1
+        self.lines.append(f"  %v{self._names} = {instruction}")
+        return Typed(type, f"%v{self._names}")
+
+    def pure(self, type: str, instruction: str) -> Typed:
+        """An instruction whose result depends only on its operands, and so is written only once."""
+        if (result := self._available.get(instruction)) is None:
+            result = self._available[instruction] = self.let(type, instruction)
         return result
+
+    @contextmanager
+    def may_be_skipped(self) -> Iterator[None]:
+        """What is written inside does not serve the code after it."""
+        count = len(self._available)
+        yield
+        while len(self._available) > count:
+            self._available.popitem()
 
     def start(self, label: str) -> None:
         self.lines.append(f"{label}:")
@@ -76,12 +88,13 @@ class FunctionWriter:
         then, after = self.fresh("then"), self.fresh("endif")
         self.do(f"br {condition}, label %{then}, label %{after}")
         self.start(then)
-        yield
+        with self.may_be_skipped():
+            yield
         self.do(f"br label %{after}")
         self.start(after)
 
     def repeat_until(self, attempt: Callable[[], Typed]) -> None:
-        head, after = self.fresh("loop"), self.fresh("endloop")
+        head, after = self.fresh("retry"), self.fresh("done")
         self.do(f"br label %{head}")
         self.start(head)
         self.do(f"br {attempt()}, label %{after}, label %{head}")
@@ -89,17 +102,25 @@ class FunctionWriter:
 
     def binary(self, instruction: str, left: Typed, right: Typed | int) -> Typed:
         type = "i1" if "cmp" in instruction else left.type
-        return self.let(type, f"{instruction} {left}, {right if isinstance(right, int) else right.name}")
+        return self.pure(type, f"{instruction} {left}, {right if isinstance(right, int) else right.name}")
 
     def cast(self, instruction: str, value: Typed, type: str) -> Typed:
-        return value if value.type == type else self.let(type, f"{instruction} {value} to {type}")
+        return value if value.type == type else self.pure(type, f"{instruction} {value} to {type}")
 
     def select(self, condition: Typed, chosen: Typed, other: Typed) -> Typed:
-        return self.let(chosen.type, f"select {condition}, {chosen}, {other}")
+        return self.pure(chosen.type, f"select {condition}, {chosen}, {other}")
 
-    def call(self, type: str, intrinsic: str, *arguments: Typed, flags: str = "") -> Typed:
-        self.declarations[intrinsic] = f"declare {type} @{intrinsic}({', '.join(a.type for a in arguments)})"
-        return self._call(type, f"call {flags}{type} @{intrinsic}", arguments, "")
+    def call(self, type: str, intrinsic: str, *arguments: Typed) -> Typed:
+        self._declare(type, intrinsic, arguments)
+        return self._call(type, f"call {type} @{intrinsic}", arguments, "")
+
+    def pure_call(self, type: str, intrinsic: str, *arguments: Typed, result_attribute: str = "") -> Typed:
+        self._declare(type, intrinsic, arguments)
+        return self.pure(type, f"call {result_attribute}{type} @{intrinsic}({', '.join(map(str, arguments))})")
+
+    def _declare(self, type: str, intrinsic: str, arguments: Sequence[Typed]) -> None:
+        if intrinsic not in self.declarations:
+            self.declarations[intrinsic] = f"declare {type} @{intrinsic}({', '.join(a.type for a in arguments)})"
 
     def assembly(self, type: str, text: str, constraints: str, arguments: Sequence[Typed], attributes: str) -> Typed:
         return self._call(type, f'call {type} asm sideeffect "{text}", "{constraints}"', arguments, f" {attributes}")

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 from typing import ClassVar, assert_never
 
 from reducegen.backends.errors import cannot_spell
 from reducegen.backends.llvm import driver
 from reducegen.backends.llvm.emitter import KernelEmitter, Primitive
-from reducegen.backends.llvm.text import Typed, i32, llvm_type, suffix
+from reducegen.backends.llvm.text import LOOP_LABEL, Typed, i32, llvm_type, suffix
 from reducegen.backends.nvptx import atomics, cluster
 from reducegen.backends.nvptx.faults import avoid_ptxas_faults
 from reducegen.ir.ops import (
@@ -22,6 +24,7 @@ from reducegen.ir.ops import (
     Coordinate,
     Fence,
     Load,
+    Loop,
     Mark,
     MatrixProduct,
     NativeReduce,
@@ -54,12 +57,15 @@ _SPECIAL_REGISTERS = {"thread_id": "tid", "block_id": "ctaid", "grid_dim": "ncta
 _REGISTER_CLASSES = {1: ("pred", "b"), 16: ("b16", "h"), 32: ("b32", "r"), 64: ("b64", "l")}
 # A mark keeps its place among the warp instructions, but loads and stores may move past it.
 _MARK_EFFECTS = "convergent nounwind willreturn memory(inaccessiblemem: readwrite)"
+# Without a loop or a division by a variable, LLVM's full pipeline takes twice as long and ends in much the same SASS.
+_LOOP_OR_DIVISION = re.compile(rf"\n{LOOP_LABEL}|= [su](?:div|rem) \w+ \S+, %")
 
 
 def to_ptx(llvm_ir: str, target: Target) -> str:
     assert target.ptx_version
-    ptx = driver.assemble(llvm_ir, NvptxEmitter.triple, target.name, "+ptx{}{}".format(*target.ptx_version))
-    return avoid_ptxas_faults(ptx)
+    features = "+ptx{}{}".format(*target.ptx_version)
+    passes: driver.Passes = "full" if _LOOP_OR_DIVISION.search(llvm_ir) else "short"
+    return avoid_ptxas_faults(driver.assemble(llvm_ir, NvptxEmitter.triple, target.name, features, passes))
 
 
 class NvptxEmitter(KernelEmitter):
@@ -95,13 +101,13 @@ class NvptxEmitter(KernelEmitter):
     def compute(self, op: Compute, operands: list[Typed]) -> Typed:
         w, type = self.w, op.results[0].type
         if op.opcode in _APPROXIMATIONS:
-            return w.call("float", f"llvm.nvvm.{_APPROXIMATIONS[op.opcode]}", *operands)
+            return w.pure_call("float", f"llvm.nvvm.{_APPROXIMATIONS[op.opcode]}", *operands)
         passes_nan_on = type is F32 and Feature.NAN_MINMAX in self.target.features
         if op.opcode in (Opcode.MIN, Opcode.MAX) and type.is_float and not passes_nan_on:
             # PTX's own min and max order the zeros already, which LLVM's expansion would do again.
-            number = w.call(operands[0].type, f"llvm.{op.opcode}imumnum.{type}", *operands)
+            number = w.pure_call(operands[0].type, f"llvm.{op.opcode}imumnum.{type}", *operands)
             return w.select(w.binary("fcmp uno", *operands), Typed(number.type, "0x7FF8000000000000"), number)
-        if op.opcode is Opcode.SELECT and type.bits == 32 and operands[2] in self.addends.get(operands[1], ()):
+        if op.opcode is Opcode.SELECT and type.bits == 32 and operands[2] in self.offsets.addends.get(operands[1], ()):
             # ptxas makes `c ? a + b : b` one predicated add, unless LLVM has turned it into `(c ? a : 0) + b`.
             move = f'call i32 asm "mov.b32 $0, $1;", "=r,r"({operands[1]})'
             operands[1] = w.let("i32", f"{move} nounwind willreturn memory(none)")
@@ -122,7 +128,7 @@ class NvptxEmitter(KernelEmitter):
 
     def atomic(self, op: Atomic, address: Typed, values: list[Typed]) -> Typed:
         if op.operator == "add" and op.array.element is F32 and op.array.access != "shared" and not self.fast_math:
-            with self._fenced(op):
+            with self._fenced(op), self.w.may_be_skipped():
                 return atomics.exact_float_add(self.w, address, values[0], must_write=op.order.releases)
         is_widest = op.scope is Scope.GRID or op.array.access == "shared"
         if self.has_scopes and not (op.order is Order.RELAXED and is_widest):
@@ -198,8 +204,14 @@ class NvptxEmitter(KernelEmitter):
                 assert_never(op)
         return []
 
+    @cached_property
+    def _has_loops(self) -> bool:
+        return any(isinstance(op, Loop) for op in walk(self.kernel.body))
+
     def _special(self, register: str, axis: int) -> Typed:
-        return self.w.call("i32", f"llvm.nvvm.read.ptx.sreg.{register}.{'xyz'[axis]}")
+        # The full pipeline, which every loop gets, works these bounds out itself.
+        bounds = f"range(i32 0, {self.kernel.block[axis]}) " if register == "tid" and not self._has_loops else ""
+        return self.w.pure_call("i32", f"llvm.nvvm.read.ptx.sreg.{register}.{'xyz'[axis]}", result_attribute=bounds)
 
     def _coordinate(self, op: Coordinate) -> Typed:
         if op.name in _SPECIAL_REGISTERS:
