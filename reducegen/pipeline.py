@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -36,14 +37,14 @@ class Compiled:
 def read_program(source: Source, options: Options, read: Callable[[Path], Source] = Source.read) -> Program:
     from reducegen.frontend.program import Program  # a call that the disk cache serves never needs the parser
 
-    with _within_stack(source):
+    with _compiling(source):
         program = Program(source, options.target, read)
         program.check_functions()
     return program
 
 
 def compile_kernel(program: Program, name: str, bindings: Mapping[str, Binding], options: Options) -> Compiled:
-    with _within_stack(program.source):
+    with _compiling(program.source):
         written = program.translate(name, bindings)
         return Compiled(written, *passes.lower(written, options), options)
 
@@ -53,7 +54,7 @@ def specialise(compiled: Compiled, assumptions: Assumptions) -> Compiled:
     assert compiled.assumptions == _NOTHING, "it is specialised already"
     if assumptions == _NOTHING:
         return compiled
-    with _within_stack(compiled.written.span.source):
+    with _compiling(compiled.written.span.source):
         lowered, sites = passes.specialise(compiled.lowered, compiled.sites, assumptions)
     return replace(compiled, lowered=lowered, sites=sites, assumptions=assumptions)
 
@@ -67,12 +68,19 @@ def emit(kind: str | None, kernels: Sequence[Compiled]) -> backends.Code:
         ]
         return "\n".join(heading + print_kernel(kernel) for heading, kernel in parts)
     lowered = [compiled.lowered for compiled in kernels]
-    return backends.emit(kind or backends.default_kind(options.target), lowered, options.target, options.fast_math)
+    with _compiling(lowered[0].span.source):
+        return backends.emit(kind or backends.default_kind(options.target), lowered, options.target, options.fast_math)
 
 
 @contextmanager
-def _within_stack(source: Source) -> Iterator[None]:
+def _compiling(source: Source) -> Iterator[None]:
+    """The cycle collector rests: it would find little in the IR, and one full pass with torch loaded takes 100 ms."""
+    was_collecting = gc.isenabled()
+    gc.disable()
     try:
         yield
     except RecursionError:
         raise CompileError(f"{source.name} nests too deeply", hint="split long expressions with `let`") from None
+    finally:
+        if was_collecting:
+            gc.enable()
