@@ -7,6 +7,7 @@ from typing import assert_never
 
 from reducegen.errors import CompileError, Span
 from reducegen.ir.ops import (
+    APPROXIMATIONS,
     COMPARISONS,
     VECTOR_BYTES,
     Aligned,
@@ -49,7 +50,10 @@ from reducegen.ir.ops import (
 )
 from reducegen.ir.types import BOOL, F64, I32, I64, U32, U64, Scalar
 
+_WRONG_TYPES = "has operands or results of the wrong types"
 _MIXES_TYPES = frozenset({Opcode.CONVERT, Opcode.BITCAST, Opcode.SELECT})
+_FOR_FLOATS = APPROXIMATIONS | set(map(Opcode, ["nanmin", "nanmax", "fma", "sqrt", "floor", "ceil", "trunc", "round"]))
+_NOT_FOR_FLOATS = frozenset(map(Opcode, ["rem", "and", "or", "xor", "shl", "shr", "popcount", "leading_zeros"]))
 _ORDERS: dict[type, tuple[Order, ...]] = {
     Load: (Order.PLAIN, Order.RELAXED, Order.ACQUIRE),
     Store: (Order.PLAIN, Order.RELAXED, Order.RELEASE),
@@ -78,7 +82,10 @@ class _Verifier:
         self.loop_depth = 0
 
     def sees(self, operands: Sequence[Operand]) -> bool:
-        return self.visible.issuperset([operand for operand in operands if not isinstance(operand, Const)])
+        for operand in operands:  # noqa: SIM110, a generator would take twice as long
+            if not isinstance(operand, Const) and operand not in self.visible:
+                return False
+        return True
 
     def region(self, region: Region, span: Span, owner: str) -> None:
         defined: list[Value] = list(region.parameters)
@@ -101,16 +108,18 @@ class _Verifier:
             return "reads a value that is not defined"
         if not self.visible.isdisjoint(op.results):
             return "defines a value twice"
-        if not _types_agree(op):
-            return "has operands or results of the wrong types"
         if isinstance(op, Compute):
-            return None
-        if isinstance(op, Load | Store | Aligned | Atomic | PredicatedStore):
+            return None if _computes(op) else _WRONG_TYPES
+        if not _types_agree(op):
+            return _WRONG_TYPES
+        if isinstance(op, ClusterGather) and op.mailbox not in self.arrays:
+            return f"names `{op.mailbox.name}`, which is not the kernel's"
+        if isinstance(op, (Load, Store, Aligned, Atomic, PredicatedStore)):
             if op.array not in self.arrays:
                 return f"names `{op.array.name}`, which is not the kernel's"
             if op.array.access == "in" and op.effects & (Effect.WRITES | Effect.ATOMIC):
                 return f"takes it that `{op.array.name}` may change, but it is read-only"
-        if isinstance(op, Load | Store | Atomic | Fence) and (
+        if isinstance(op, (Load, Store, Atomic, Fence)) and (
             op.order not in _ORDERS[type(op)] or op.scope is Scope.SUBGROUP
         ):
             return f"cannot be {op.order} at {op.scope} scope"
@@ -125,7 +134,7 @@ def _types_agree(op: Op) -> bool:
     given, results = [operand.type for operand in op.operands], [result.type for result in op.results]
     match op:
         case Compute():
-            return len(results) == 1 and _computes(op.opcode, given, results[0])
+            return _computes(op)
         case Coordinate():
             return (given, results) == ([], [I32])
         case Load():
@@ -172,14 +181,18 @@ def _types_agree(op: Op) -> bool:
             assert_never(op)
 
 
-def _computes(opcode: Opcode, given: list[Scalar], result: Scalar) -> bool:
-    if len(given) != opcode.arity:
+def _computes(op: Compute) -> bool:
+    opcode, operands = op.opcode, op.operands
+    if len(operands) != opcode.arity or len(op.results) != 1:
         return False
+    first, result = operands[0].type, op.results[0].type
     if opcode not in _MIXES_TYPES:
-        return given.count(given[0]) == len(given) and result is (BOOL if opcode in COMPARISONS else given[0])
+        is_alike = first is operands[-1].type is operands[len(operands) // 2].type
+        is_defined = not first.is_narrow_float and opcode not in (_NOT_FOR_FLOATS if first.is_float else _FOR_FLOATS)
+        return is_alike and is_defined and result is (BOOL if opcode in COMPARISONS else first)
     if opcode is Opcode.SELECT:
-        return given == [BOOL, result, result]
-    return opcode is Opcode.CONVERT or given[0].bits == result.bits
+        return first is BOOL and operands[1].type is operands[2].type is result
+    return opcode is Opcode.CONVERT or first.bits == result.bits
 
 
 def _indices(array: Array) -> list[Scalar]:

@@ -5,8 +5,8 @@ from itertools import groupby
 
 import pytest
 
-from reducegen.targets import Feature
-from reducegen.targets.nvidia import floor_for
+from reducegen.targets import Feature, find_target
+from reducegen.targets.nvidia import floor_for, runs_on
 from support import ROOT, cli
 
 
@@ -46,7 +46,31 @@ def test_the_command_lists_every_vendor():
 
 
 @pytest.mark.parametrize(
-    "gpu, floor", [(75, "sm_75"), (90, "sm_90"), (100, "sm_100a"), (120, "sm_120"), (130, "sm_121")]
+    "gpu, floor",
+    [
+        (75, "sm_75"),
+        (90, "sm_90"),
+        (100, "sm_100a"),
+        (101, "sm_101"),
+        (110, "sm_110"),
+        (120, "sm_120"),
+        (130, "sm_121"),
+    ],
 )
 def test_the_floor_for_a_gpu(gpu, floor):
     assert floor_for(gpu).name == floor
+
+
+@pytest.mark.parametrize(
+    "name, gpus",
+    [
+        ("sm_100", [100, 101, 103, 110, 120]),
+        ("sm_100f", [100, 103]),
+        ("sm_100a", [100]),
+        ("sm_101f", [101, 110]),
+        ("sm_101a", [101, 110]),
+        ("sm_110f", [110]),
+    ],
+)
+def test_sm_101_is_the_chip_that_became_sm_110(name, gpus):
+    assert [gpu for gpu in (90, 100, 101, 103, 110, 120) if runs_on(find_target(name), gpu)] == gpus
