@@ -34,6 +34,7 @@ TORCH = {
 }
 _FOR_FLOATS = ["sum"] * 5 + ["mean", "max", "argmax", "var", "norm", "logsumexp", "softmax", "rms_norm", "layer_norm"]
 _FOR_INTEGERS = ["sum", "sum", "max", "argmax", "count_nonzero"]
+_MOST_SETS = 10  # small problems stay in the cache, as they do in a model
 _SECTOR = 32  # bytes: the least that a GPU reads
 
 
@@ -73,7 +74,7 @@ class Problem:
 
     def inputs(self, least_bytes=300e6):
         """Enough sets that none is still in the cache when its turn comes."""
-        count = max(math.ceil(least_bytes / sum(array.bytes for array in self.arrays)), 2)
+        count = min(max(math.ceil(least_bytes / sum(array.bytes for array in self.arrays)), 2), _MOST_SETS)
         return [[array.made() for array in self.arrays] for _ in range(count)]
 
 
@@ -122,6 +123,20 @@ def _laid_out(rng, dtype, shape, layout):
     return Array(dtype, shape, tuple(strides), int(layout == "misaligned"))
 
 
+SMALL = [
+    of_ops(operation, Array(dtype, (rows, length)), 1)
+    for rows in (1, 8, 64)
+    for operation, dtype, length in [
+        ("rms_norm", "bf16", 4096),
+        ("layer_norm", "f32", 768),
+        ("softmax", "f32", 64),
+        ("softmax", "bf16", 1021),
+        ("softmax", "f32", 50257),
+        ("argmax", "bf16", 128256),
+        ("sum", "f32", 5120),
+        ("logsumexp", "f32", 32000),
+    ]
+]
 MODELS = [
     of_ops(operation, Array(dtype, shape), axis, model)
     for model, operation, dtype, shape, axis in [

@@ -6,7 +6,7 @@ from statistics import median
 import torch
 
 
-def microseconds(arms, inputs, samples=9, delay=300_000):
+def microseconds(arms, inputs, samples=9, delay=300_000, summary=median):
     """For each call: one on each input, queued behind `delay` cycles apiece so that the host's cost is hidden."""
     times = {name: [] for name in arms}
     for _, (name, arm) in product(range(samples + 1), arms.items()):
@@ -18,4 +18,4 @@ def microseconds(arms, inputs, samples=9, delay=300_000):
         after.record()
         after.synchronize()
         times[name].append(before.elapsed_time(after) * 1e3 / len(inputs))
-    return {name: median(samples[1:]) for name, samples in times.items()}
+    return {name: summary(samples[1:]) for name, samples in times.items()}

@@ -1,7 +1,9 @@
 """For the tests of `fuse`: the contract's tree in NumPy, random layouts, and random schedules."""
 
+import math
 import os
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import groupby
 from unittest import mock
 
@@ -71,6 +73,12 @@ def random_schedule(rng, nest, machine):
 
     size, kind = machine.target.subgroup_size, "rows" if nest.reduced and rng.random() < 0.55 else "columns"
     vector = power(nest.longest_vector(nest.reduced if kind == "rows" else nest.kept))
+    is_ragged, is_peeled = kind == "rows" and rng.random() < 0.3, bool(rng.integers(2))
+    vector = power(4) if is_ragged else vector
+    if (staggered := _staggered(rng, nest, is_peeled)) and rng.random() < 0.7:
+        return staggered
+    if (transposing := _transposing(rng, nest)) and rng.random() < 0.25:
+        return transposing
     if not nest.reduced:
         return Schedule(kind, 64, 64, 1, vector, power(4), reason="forced")
     shares, blocks, height, depth = int(rng.choice([1, 1, 2, 3, 4])), 1, int(rng.choice([1, 1, 2, 3])), power(8, 2)
@@ -84,16 +92,40 @@ def random_schedule(rng, nest, machine):
     else:
         lanes = power(32, 4)
         threads = lanes * shares
-    is_cached = rounds is not None and rng.random() < 0.5 and machine.target.backend != "spirv"
+    is_cached = rounds is not None and rng.random() < 0.5 and machine.target.backend != "spirv" and not is_ragged
     height = 1 if is_cached or (kind == "columns" and shares > 1) else height
-    schedule = Schedule(
-        kind, threads, lanes, depth, vector, height, shares, blocks, rounds, levels, is_cached, "forced"
-    )
+    tiling = kind, threads, lanes, depth, vector, height, shares, blocks, rounds, levels
+    schedule = Schedule(*tiling, is_cached, is_ragged, is_peeled, reason="forced")
+    steps = -(-int(nest.length) // (schedule.span // depth))
+    if rng.random() < 0.5 and shares * blocks == 1 and steps <= (lanes if kind == "rows" and lanes > 1 else 20):
+        least = int(rng.integers(int(nest.length) // 2, int(nest.length) + 1))
+        return replace(schedule, depth=steps, rounds=None, is_cached=False, least_length=least)
     is_split = schedule.chunks(nest.length) != 1
     is_subtree = shares != 3 or not (is_split or blocks > 1)
     if not is_subtree or (is_split and (blocks == 3 or (kind == "columns" and height > 1))):
         return random_schedule(rng, nest, machine)
     return schedule
+
+
+def _staggered(rng, nest, is_peeled):
+    if len(nest.reduced) < 2 or nest.fastest_reduced == len(nest.reduced) - 1:
+        return None
+    line = math.prod(int(dimension.size) for dimension in nest.reduced[nest.fastest_reduced + 1 :])
+    depth, lanes = 1 << int(rng.integers(1, min(line, 16).bit_length())), int(rng.choice([8, 32, 64]))
+    return Schedule("staggered", 64, lanes, depth, rounds=1, is_peeled=is_peeled, reason="forced")
+
+
+def _transposing(rng, nest):
+    length = int(nest.length)
+    if not nest.kept or length > 64:
+        return None
+    shares = 1 if length < 3 or (length < 12 and rng.random() < 0.7) else int(rng.integers(2, 9))
+    depth = -(-length // shares)
+    depth = depth if shares == 1 else 1 << (depth - 1).bit_length()
+    lanes, height = int(rng.choice([8, 16])), 1 if shares > 1 else int(rng.integers(1, 4))
+    tall = int(rng.choice([1, 2, 3, 4, 8]))
+    patch = lanes * height // tall, tall
+    return Schedule("transposing", lanes * shares, lanes, depth, 1, height, shares, patch=patch, reason="forced")
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,12 +14,20 @@ from reducegen.fusion.graph.sizes import Int, value_of
 from reducegen.fusion.groups import Group, along_rows, import_totals
 from reducegen.fusion.nest import Nest
 from reducegen.fusion.schedules.columns import ColumnWriter
-from reducegen.fusion.schedules.kernel import Partials
+from reducegen.fusion.schedules.kernel import KernelWriter, Partials
 from reducegen.fusion.schedules.rows import RowWriter
 from reducegen.fusion.schedules.schedule import Machine, Schedule
+from reducegen.fusion.schedules.staggered import StaggeredWriter
 from reducegen.fusion.schedules.text import Text
+from reducegen.fusion.schedules.transposing import TransposingWriter
 from reducegen.ir.types import I64
 
+_WRITERS: dict[str, Callable[..., KernelWriter]] = {
+    "rows": RowWriter,
+    "columns": ColumnWriter,
+    "transposing": TransposingWriter,
+    "staggered": StaggeredWriter,
+}
 _MANY_ROWS = 2048  # from here, partial totals lie so that the next launch goes across the rows
 
 
@@ -84,7 +92,7 @@ def _split(group: Group, chunks: Int) -> tuple[Group, Group, Partials]:
 
 
 def _launch(name: str, nest: Nest, schedule: Schedule, partials: Partials | None, machine: Machine) -> Launch:
-    writer = (RowWriter if schedule.kind == "rows" else ColumnWriter)(nest, schedule, machine, partials)
+    writer = _WRITERS[schedule.kind](nest, schedule, machine, partials)
     kernel = writer.write(name, f"{schedule.reason[:1].upper()}{schedule.reason[1:]}.")
     if writer.tile.index is I64:
         for array in writer.text.arrays.values():

@@ -29,6 +29,7 @@ class Nest:
     def __init__(self, group: Group) -> None:
         self.group = group
         self.row_number = access(None, Layout.strided((group.rows, group.length), (1, 0)))
+        self._join_equal_accesses()
         sizes = [self._refine(axis) for axis in (0, 1)]
         self.nodes = list(walk(group.roots))
         self.targets = [store.target for store in group.stores if isinstance(store.target, Access)]
@@ -47,6 +48,18 @@ class Nest:
         else:
             self.kept, self.reduced = self._as_rows_or_flat(dimensions)
         self.rows, self.length = (product(d.size for d in part) for part in (self.kept, self.reduced))
+
+    def _join_equal_accesses(self) -> None:
+        """Reshapes can spell one access in two ways, which only the sizes' values show to be the same."""
+        seen: list[Access] = []
+
+        def first_spelling(node: Node) -> Node:
+            if not isinstance(node, Access):
+                return node
+            seen.append(node)
+            return next(leaf for leaf in seen if leaf.source == node.source and leaf.layout == node.layout)
+
+        self.group.change(rewrite(self.group.roots, first_spelling))
 
     def _refine(self, axis: int) -> list[Int]:
         """Sizes that divide every access's factors. An access that allows none becomes a gather."""
@@ -72,13 +85,31 @@ class Nest:
         written = views.largest_access(self.targets)
         *outer, last = _merged(_slowest_first(dimensions, written)) or [Dimension(1, {})]
         outer = _slowest_first(outer, self.largest)
-        if outer and (last.size >= _LONG_ROW or 0 < self.step(outer) < self.step([last])):
+        if 0 < self.step(outer) < self.step([last]):
+            return _slowest_first([*outer, last], self.largest), []
+        if outer and last.size >= _LONG_ROW:
             return outer, [last]
         return [*outer, last] if last.strides else [], []
 
     def step(self, dimensions: Sequence[Dimension]) -> Int:
         """How far apart, in elements, the largest access has neighbours along the last of the dimensions."""
         return abs(dimensions[-1].strides[self.largest]) if dimensions and self.largest else 0
+
+    @property
+    def fastest_reduced(self) -> int:
+        """Which of the reduced dimensions has the largest access's neighbours nearest."""
+        return self.reduced.index(_slowest_first(self.reduced, self.largest)[-1])
+
+    @property
+    def fastest_written(self) -> Dimension:
+        """The kept dimension along which the largest target's neighbours are nearest."""
+        return _slowest_first(self.kept, views.largest_access(self.targets))[-1]
+
+    @property
+    def writes_along_rows(self) -> bool:
+        """Whether the largest target's neighbours are nearer along a row than across the rows."""
+        written = views.largest_access(self.targets)
+        return bool(self.reduced) and _slowest_first(self.kept + self.reduced, written)[-1] is self.reduced[-1]
 
     @property
     def streams(self) -> list[Access]:

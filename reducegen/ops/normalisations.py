@@ -8,7 +8,7 @@ import numpy as np
 
 from reducegen.fusion.trace.dtypes import TraceError, computed_in
 from reducegen.fusion.trace.elementary import power_of_two_near
-from reducegen.fusion.trace.statistics import centred, exponential, like
+from reducegen.fusion.trace.statistics import centred, exponential, like, one_over
 from reducegen.ops.operation import Axis, array, number, operation
 
 
@@ -32,7 +32,8 @@ def rms_norm(x: Any, weight: Any = None, eps: float | None = 1e-5) -> Any:
     x, eps = _rows(x, eps)
     scale, _ = power_of_two_near(abs(x).max(-1, keepdims=True, initial=np.sqrt(abs(eps))))
     scaled = x * scale  # so that no square overflows or vanishes
-    return _finished(scaled, (scaled * scaled).mean(-1, keepdims=True) + eps * scale * scale, weight, None)
+    mean_square = (scaled * scaled).sum(-1, keepdims=True) * one_over(x.sizes[-1])
+    return _finished(scaled, mean_square + eps * scale * scale, weight, None)
 
 
 @operation
@@ -40,7 +41,7 @@ def layer_norm(x: Any, weight: Any = None, bias: Any = None, eps: float | None =
     """`(x - mean(x)) / sqrt(var(x) + eps) * weight + bias` over the last axis."""
     x, eps = _rows(x, eps)
     distances, squares, scale, _ = centred(x, -1, np.sqrt(abs(eps)))
-    spread = squares / x.sizes[-1] + eps * scale * scale
+    spread = squares * one_over(x.sizes[-1]) + eps * scale * scale
     # Beside a huge row that is constant, eps vanishes in these units. The result is 0 all the same.
     return _finished(distances, np.where((spread == 0) & (eps > 0), 1, spread), weight, bias)
 

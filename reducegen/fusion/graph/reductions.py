@@ -70,6 +70,8 @@ def reduce_axes(combiner: Combiner, operands: Nodes, shape: Shape, axes: Sequenc
     order = list(range(len(shape))) if combiner.is_ordered else _memory_order(operands, shape)
     groups = [list(group) for is_reduced, group in groupby(order, axes.__contains__) if is_reduced]
     groups = [group for group in groups if product(shape[axis] for axis in group) != 1]
+    if not combiner.is_ordered:  # the longest first leaves the smallest temporary
+        groups.sort(key=lambda group: product(shape[axis] for axis in group))
     while groups:
         group = groups.pop()
         kept = [axis for axis in range(len(shape)) if axis not in group]

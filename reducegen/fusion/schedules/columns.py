@@ -18,12 +18,15 @@ from reducegen.fusion.schedules.totals import Combining, Parts
 
 
 class ColumnWriter(KernelWriter):
-    def locate(self, block: str) -> Place:
-        schedule, tile, text = self.schedule, self.tile, self.text
+    def split_block(self) -> None:
         self.lane, self.layer = "thread_id.x", "0"
-        if schedule.shares > 1:
-            self.lane = text.let("lane", f"thread_id.x % {schedule.lanes}")
-            self.layer = text.let("layer", f"thread_id.x / {schedule.lanes}")
+        if self.schedule.lanes < self.schedule.threads:
+            self.lane = self.text.let("lane", f"thread_id.x % {self.schedule.lanes}")
+            self.layer = self.text.let("layer", f"thread_id.x / {self.schedule.lanes}")
+
+    def locate(self, block: str) -> Place:
+        schedule, tile = self.schedule, self.tile
+        self.split_block()
         count, each = self.row_count * self.chunks, schedule.lanes * schedule.height
         wanted = tile.let("wanted", added(times(block, each), *tile.counting(Along.HEIGHT, schedule.lanes), self.lane))
         limit = tile.size("units" if self.chunks != 1 else "rows", count)
@@ -32,10 +35,11 @@ class ColumnWriter(KernelWriter):
             chunk, row = tile.divide(("chunk", "row"), row, self.row_count, "rows")
         return Place(
             ceil_div(count, each),
-            row,
+            self.coordinates_of(row),
             tile.let("is_real", Value(f"{wanted} < {limit}", wanted.along)),
             chunk,
             added(times(chunk, schedule.shares), self.layer),
+            Value("0"),
             added(*tile.counting(Along.DEPTH)),
             f"{self.layer} == 0" if schedule.shares > 1 else None,
         )

@@ -7,17 +7,18 @@ it up when it is full. Indices past a row's end are clamped to it, so that no lo
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
 from reducegen.fusion.graph.nodes import Access, Buffer, Node, Total, operands_of, walk
 from reducegen.fusion.graph.sizes import Int, product
-from reducegen.fusion.groups import Group
+from reducegen.fusion.groups import Group, Store
 from reducegen.fusion.nest import Nest
+from reducegen.fusion.schedules.scalars import enclosed
 from reducegen.fusion.schedules.schedule import Machine, Schedule
 from reducegen.fusion.schedules.text import Text
-from reducegen.fusion.schedules.tiles import Along, Tile, Value, added, times
+from reducegen.fusion.schedules.tiles import Along, Tile, Value, added, both, times
 from reducegen.fusion.schedules.totals import Combining, Parts, as_tuple
 from reducegen.fusion.schedules.values import Values
 from reducegen.ir.types import I32, I64
@@ -35,11 +36,12 @@ class Place(NamedTuple):
     """A thread's work. Rows and steps count in vectors where those lie along them."""
 
     blocks: Int  # in the grid
-    row: Value  # clamped
+    coordinates: list[Value]  # of its rows, clamped
     is_real: Value  # whether that row exists
     chunk: Value
     share: Value  # its number in the whole row
-    steps: Value  # of the tile, from the start of its round
+    member: Value  # its first step, from the start of a round
+    offsets: Value  # of the tile's steps from that one
     is_leader: str | None  # whether it writes the row's own results; None for always
 
 
@@ -49,10 +51,10 @@ class KernelWriter(ABC):
         self.text = Text()
         self.tile = Tile(schedule, self.text, I64 if nest.needs_i64 else I32)
         vectored = nest.reduced if schedule.kind == "rows" else nest.kept
-        self.values = Values(nest, self.tile, vectored[-1] if schedule.vector > 1 else None)
+        self.values = Values(nest, self.tile, vectored[-1] if self.tile.vector > 1 else None)
         self.chunks = schedule.chunks(nest.length)
         self.row_count, self.step_count = (product(self.values.sizes(part)) for part in (nest.kept, nest.reduced))
-        self.span = schedule.span // (schedule.vector if schedule.kind == "rows" else 1)  # in steps
+        self.span = schedule.span // (self.tile.vector if schedule.kind == "rows" else 1)  # in steps
         self.of_row = self.tile.whole & (Along.HEIGHT if schedule.kind == "rows" else Along.HEIGHT | Along.VECTOR)
         self.is_folded = machine.largest_grid < I32.highest  # into two axes
         self.caches: dict[Access, str] = {}
@@ -76,9 +78,15 @@ class KernelWriter(ABC):
     def in_team(self, totals: Sequence[tuple[Combining, Parts]], is_for_all: bool) -> list[Parts]:
         """Each whole chunk's totals, in all its threads or else in its leader."""
 
+    def store(self, store: Store, mask: Value) -> None:
+        self.values.store(store, mask)
+
+    def coordinates_of(self, row: Value) -> list[Value]:
+        return self.tile.coordinates("i", row, self.values.sizes(self.nest.kept))
+
     def write(self, name: str, comment: str) -> str:
         schedule, place, values = self.schedule, self.place, self.values
-        values.coordinates = self.tile.coordinates("i", place.row, values.sizes(self.nest.kept))
+        values.coordinates = list(place.coordinates)
         self.length = self.tile.size("length", self.step_count) if self.nest.reduced else "1"
         extent = self.span * (schedule.rounds or 1)
         self.extent = str(extent) if schedule.rounds is None or schedule.is_cached else self.tile.size("extent", extent)
@@ -98,12 +106,31 @@ class KernelWriter(ABC):
         """Sets the coordinates along the row, and gives whether each step is inside it."""
         if not self.nest.reduced:
             return Value("true")
-        wanted = added(start, self.place.steps)
-        wanted = self.tile.let("step", Value(self.tile.as_index("i32(0)")) if wanted.text == "0" else wanted)
-        step = self.tile.let("clamped", Value(f"min({wanted}, {self.length} - 1)", wanted.along))
-        coordinates = self.tile.coordinates("j", step, self.values.sizes(self.nest.reduced))
-        self.values.coordinates[len(self.nest.kept) :] = coordinates
-        return self.tile.let("inside", Value(f"{wanted} < {self.length}", wanted.along))
+        tile, values, offsets = self.tile, self.values, self.place.offsets
+        first = added(start, self.place.member)
+        if len(self.nest.reduced) > 1 or not offsets.along:
+            wanted = added(first, offsets)
+            wanted = tile.let("step", Value(tile.as_index("i32(0)")) if wanted.text == "0" else wanted)
+            step = tile.let("clamped", Value(f"min({wanted}, {self.length} - 1)", wanted.along))
+            values.coordinates += tile.coordinates("j", step, values.sizes(self.nest.reduced))
+            return tile.let("inside", Value(f"{wanted} < {self.length}", wanted.along))
+        left = self.length if first.text == "0" else f"{self.length} - {enclosed(first.text)}"
+        if start.text == "0" and (sure := self._steps_surely_left()) > 0:
+            left = self.text.let("left", f"max({left}, {sure})")  # it is no less, and now the compiler knows
+            values.coordinates.append(first)
+            values.offsets = tile.let("offset", Value(f"min({offsets}, {left} - 1)", offsets.along))
+        else:
+            left = self.text.let("left", left)
+            values.coordinates.append(tile.let("clamped", Value(f"min({first}, {self.length} - 1)", first.along)))
+            values.offsets = tile.let("offset", Value(f"min({offsets}, max({left} - 1, 0))", offsets.along))
+        return tile.let("inside", Value(f"{offsets} < {left}", offsets.along))
+
+    def _steps_surely_left(self) -> int:
+        """From the last lane's first step to the end of the shortest row."""
+        if self.schedule.kind != "rows":
+            return self.schedule.least_length
+        last_lane = (self.schedule.lanes - 1) * self.schedule.vector
+        return (self.schedule.least_length - last_lane) // self.tile.vector
 
     def _write_pass(self, part: Group, later: Sequence[Group]) -> None:
         reductions = [Combining(reduction.combiner, self.tile) for reduction in part.reductions]
@@ -128,11 +155,9 @@ class KernelWriter(ABC):
         with ExitStack() as stack:
             if self.place.is_leader and not later:
                 stack.enter_context(self.text.block(f"if {self.place.is_leader}"))
-            mask = self.place.is_real
-            if self.place.is_leader and later:
-                mask = Value(f"{mask} & ({self.place.is_leader})", mask.along)
+            mask = both(self.place.is_real, self.place.is_leader if self.place.is_leader and later else "true")
             for store in own:
-                self.values.store(store, mask)
+                self.store(store, mask)
             if self.partials:
                 rows = times(self.values.row_numbers(), self._stride("row_stride", self.partials.row_stride))
                 at = added(rows, times(self.place.chunk, self._stride("chunk_stride", self.partials.chunk_stride)))
@@ -143,15 +168,13 @@ class KernelWriter(ABC):
         return "1" if stride == 1 else self.tile.size(wish, stride)
 
     def _write_tile(self, part: Group, reductions: list[Combining], needed: list[Node], inside: Value) -> list[Parts]:
-        values, real = self.values, self.place.is_real
+        values = self.values
         for node in values.missing(needed):
             if isinstance(node, Access) and node.source:
                 values.of(node)  # all the loads start before anything waits for one
         for store in part.stores:
             if not store.is_per_row:
-                values.store(
-                    store, Value(f"{real} & {inside}", real.along | inside.along) if self.nest.reduced else real
-                )
+                self.store(store, both(self.place.is_real, inside))
         terms = ([self.tile.spread(values.of(n), self.tile.whole) for n in nodes] for nodes in part.reductions.values())
         return [self.in_tile(combining, parts, inside) for combining, parts in zip(reductions, terms, strict=True)]
 
@@ -174,24 +197,38 @@ class KernelWriter(ABC):
         again = set(walk(root for group in later for root in group.roots))
         cached = [n for n in self.nest.streams if self.schedule.is_cached and n in missing and n in values.varying]
         fresh = {leaf: self._declare_cache(leaf) for leaf in cached if leaf not in self.caches and leaf in again}
-        outside, start = (dict(values.known), dict(values.positions)), text.name("start")
-        end = f"min({added(self.first, self.extent)}, {self.length})"
+        start, end = text.name("start"), f"min({added(self.first, self.extent)}, {self.length})"
         with text.block(f"for {start} in range({self.first}, {end}, {self.span})"):
-            inside = self._enter_tile(Value(start))
-            if cached:
-                tiles = f"i32({start} - {self.first}) / {self.span} * {self.schedule.threads * self.schedule.depth}"
-                slots = added(tiles, *self.tile.counting(Along.DEPTH, self.schedule.threads), "thread_id.x")
-                slots = self.tile.let("slot", slots)
-                self._use_caches([leaf for leaf in cached if leaf in self.caches], fresh, slots)
-            tiles_totals = self._write_tile(part, reductions, needed, inside)
-            for combining, levels, parts in zip(reductions, counters, tiles_totals, strict=True):
-                combining.assign(levels[0], combining.pair(levels[0], self.in_round(combining, parts)))
+            for inside in self._bodies(Value(start)):
+                if cached:
+                    self._use_caches([leaf for leaf in cached if leaf in self.caches], fresh, start)
+                tiles_totals = self._write_tile(part, reductions, needed, inside)
+                for combining, levels, parts in zip(reductions, counters, tiles_totals, strict=True):
+                    combining.assign(levels[0], combining.pair(levels[0], self.in_round(combining, parts)))
             self._carry(start, [(c, levels) for c, levels in zip(reductions, counters, strict=True) if len(levels) > 1])
-        values.known, values.positions = outside
+        self.caches |= fresh
         for combining, levels in zip(reductions, counters, strict=True):
             for level in levels[1:]:
                 combining.assign(levels[0], combining.pair(level, levels[0]))
         return [levels[0] for levels in counters]
+
+    def _bodies(self, start: Value) -> Iterator[Value]:
+        """Enters each body of a loop in turn, and gives which steps are inside the row there."""
+        schedule, values, sizes = self.schedule, self.values, self.values.sizes(self.nest.reduced)
+        with ExitStack() as stack:
+            if schedule.is_peeled:
+                *outer, last = self.tile.coordinates("j", start, sizes)
+                size = self.tile.size(f"j{len(outer)}_count", sizes[-1]) if outer else self.length
+                with self.text.block(f"if {last} + {self.span} <= {size}"), values.scope():
+                    values.coordinates += [*outer, added(last, self.place.member)]
+                    values.offsets = self.place.offsets
+                    if schedule.vector > self.tile.vector and schedule.height == 1 and not outer:
+                        steps = f"{schedule.lanes} * arange<{schedule.depth}>()"
+                        values.whole_vectors = Value(steps if schedule.depth > 1 else "0")
+                    yield Value("true")
+                stack.enter_context(self.text.block("else"))
+            with values.scope():
+                yield self._enter_tile(start)
 
     def _carry(self, start: str, counters: Sequence[tuple[Combining, list[Parts]]]) -> None:
         with ExitStack() as stack:
@@ -205,17 +242,18 @@ class KernelWriter(ABC):
     def _declare_cache(self, leaf: Access) -> str:
         assert isinstance(leaf.source, Buffer)
         name, schedule = self.text.name(f"{leaf.source.name}_cache"), self.schedule
-        slots = schedule.threads * schedule.depth * (schedule.rounds or 1)
-        self.text.line(f"shared {name}: {leaf.type}[{slots}{f', {schedule.vector}' * (schedule.vector > 1)}];")
+        slots, vector = schedule.threads * schedule.depth * (schedule.rounds or 1), self.tile.vector
+        self.text.line(f"shared {name}: {leaf.type}[{slots}{f', {vector}' * (vector > 1)}];")
         return name
 
-    def _use_caches(self, filled: Sequence[Access], fresh: Mapping[Access, str], slots: Value) -> None:
+    def _use_caches(self, filled: Sequence[Access], fresh: Mapping[Access, str], start: str) -> None:
         """Each thread reads back what it wrote itself, so no barrier is needed."""
-        vector = self.schedule.vector
+        vector, threads = self.tile.vector, self.schedule.threads
+        own = f"i64(u32({start} - {self.first}) / {self.span} * {threads * self.schedule.depth} + u32(thread_id.x))"
+        slots = self.tile.let("slot", added(own, *self.tile.counting(Along.DEPTH, threads)))
         for leaf in filled:
             name = self.caches[leaf]
             read = f"{name}.load<{vector}>({slots}, 0)" if vector > 1 else f"{name}[{slots}]"
             self.values.known[leaf] = self.tile.let(name.replace("cache", "tile"), Value(read, self.tile.whole))
         for name, tile in [(name, self.values.of(leaf)) for leaf, name in fresh.items()]:
             self.text.line(f"{name}.store({slots}, 0, {tile});" if vector > 1 else f"{name}[{slots}] = {tile};")
-        self.caches |= fresh

@@ -13,7 +13,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from reducegen.fusion.graph.sizes import ceil_div
+from reducegen.fusion.graph.sizes import ceil_div, power_of_two_from
 from reducegen.fusion.schedules.kernel import KernelWriter, Place
 from reducegen.fusion.schedules.tiles import Along, Value, added, joined, times
 from reducegen.fusion.schedules.totals import Combining, Parts
@@ -49,15 +49,17 @@ class RowWriter(KernelWriter):
         wanted, rows = tile.let("wanted", wanted), tile.size("rows", self.row_count)
         share = added(times(chunk, schedule.shares * schedule.blocks), share)
         leader = "thread_id.x == 0" if schedule.shares * schedule.blocks > 1 else f"{self.member} == 0"
+        apart = schedule.vector // tile.vector  # the steps from one lane's first to the next one's
         return Place(
             blocks,
-            tile.let("row", Value(f"min({wanted}, {rows} - 1)", wanted.along)),
+            self.coordinates_of(tile.let("row", Value(f"min({wanted}, {rows} - 1)", wanted.along))),
             tile.let(
                 "is_real", Value(f"({wanted} < {rows}){exists}" if exists else f"{wanted} < {rows}", wanted.along)
             ),
             chunk,
             share,
-            added(*tile.counting(Along.DEPTH, schedule.lanes), self.member),
+            times(self.member, apart),
+            added(*tile.counting(Along.DEPTH, schedule.lanes * apart), *tile.counting(Along.VECTOR) * (apart > 1)),
             None
             if schedule.lanes == 1
             else leader + f" && block_id.x % {schedule.blocks} == 0" * (schedule.blocks > 1),
@@ -65,17 +67,25 @@ class RowWriter(KernelWriter):
 
     def in_tile(self, combining: Combining, parts: Parts, inside: Value) -> Parts:
         if not combining.combiner.is_builtin or len(parts) == 1:
-            parts = combining.masked(combining.in_thread(parts, Along.VECTOR), self.tile.widened(inside))
+            if self.schedule.is_ragged:
+                parts = combining.in_thread(combining.masked(parts, inside), Along.VECTOR)
+            else:
+                parts = combining.masked(combining.in_thread(parts, Along.VECTOR), self.tile.widened(inside))
             if combining.is_ordered and self.schedule.lanes > 1 and self.schedule.depth > 1:
                 return self._transposed(combining, parts)
             return combining.in_thread(parts, Along.DEPTH)
         return combining.in_thread(parts, Along.DEPTH | Along.VECTOR)
 
     def _transposed(self, combining: Combining, parts: Parts) -> Parts:
-        lanes, depth, text = self.schedule.lanes, self.schedule.depth, self.text
+        lanes, count, text = self.schedule.lanes, self.schedule.depth, self.text
+        depth = power_of_two_from(count)
         parts = [self.tile.let("terms", part) for part in parts]
         before, along = ":, " * (Along.HEIGHT in self.tile.sizes), joined(parts)
         for bit in (1 << at for at in range(depth.bit_length() - 1)):
+            parts, count = (
+                [self._padded(count, *pair) for pair in zip(parts, combining.identity, strict=True)],
+                (count + 1) // 2,
+            )
             is_upper = f"subgroup.lane & {bit} != 0"
             halves = [(f"{part}[{before}0::2]", f"{part}[{before}1::2]") for part in parts]
             sent = (f"subgroup.shuffle_xor(where({is_upper}, {even}, {odd}), {bit})" for even, odd in halves)
@@ -97,6 +107,15 @@ class RowWriter(KernelWriter):
         ratio, base = lanes // depth, f"subgroup.lane - {self.member} + " * (self.member != "subgroup.lane")
         source = f"{base}{self.member} % {ratio} * {depth} + {self.member} / {ratio}"
         return [self.tile.let("in_order", Value(f"subgroup.shuffle({part}, {source})", along)) for part in parts]
+
+    def _padded(self, count: int, part: Value, identity: Value) -> Value:
+        """To an even count along the depth."""
+        if count % 2 == 0:
+            return part
+        height, vector = f"{self.schedule.height}, " * (self.schedule.height > 1), ", 1" * (self.schedule.vector > 1)
+        padded = self.text.let("padded", f"broadcast<{height}{count + 1}{vector}>({identity})", "var")
+        self.text.line(f"{padded}[{':, ' * bool(height)}:{count}] = {part};")
+        return Value(padded, part.along)
 
     def in_round(self, combining: Combining, parts: Parts) -> Parts:
         return self._in_lanes(combining, parts) if combining.is_ordered else parts

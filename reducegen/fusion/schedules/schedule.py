@@ -22,12 +22,12 @@ class Machine:
 class Schedule:
     """A thread works on a tile of `height` rows by `depth` steps along them, each of `vector` elements.
 
-    With "rows", a vector and the `lanes` of a subgroup lie along a row. With "columns", both lie across the rows.
+    With "rows", a vector and the `lanes` of a subgroup lie along a row. With the other kinds, they lie across the rows.
     A row is cut into `shares` for the subgroups or layers of one block, times the `blocks` of a cluster.
     What those cannot cover is split over further blocks, whose partial totals another launch combines.
     """
 
-    kind: Literal["rows", "columns"]
+    kind: Literal["rows", "columns", "transposing", "staggered"]
     threads: int
     lanes: int
     depth: int = 1
@@ -38,7 +38,15 @@ class Schedule:
     rounds: Int | None = None  # of tiles in a share, a power of two; None holds the one tile in registers
     levels: int = 0  # `rounds` is at most 2 to this power
     is_cached: bool = False  # later passes read shared memory
+    is_ragged: bool = False  # a vector moves element by element, so a row may start and end anywhere
+    is_peeled: bool = False  # a loop has a second body, with no clamp or mask, for tiles that are wholly inside a row
+    least_length: int = 0  # the steps before it need no clamp or mask either
+    patch: tuple[int, int] = (1, 1)  # a transposing block's rows: along the input's memory, and along the result's
     reason: str = ""
+
+    @property
+    def moved_together(self) -> int:
+        return 1 if self.is_ragged else self.vector
 
     @property
     def span(self) -> int:

@@ -77,7 +77,10 @@ class Text:
 
     @contextmanager
     def block(self, head: str) -> Iterator[None]:
-        self.line(f"{head} {{")
+        if head == "else":
+            self.lines[-1] += " else {"
+        else:
+            self.line(f"{head} {{")
         self._indent += 1
         yield
         self._indent -= 1

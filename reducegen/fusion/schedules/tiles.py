@@ -49,16 +49,16 @@ def joined(values: Iterable[Value]) -> Along:
 
 
 class Tile:
-    """Axes of length 1 are left out of its register arrays. An array of indices lacks the vector's axis too."""
+    """Axes of length 1 are left out of its register arrays. Indices lack the axis of a vector that moves as one."""
 
     def __init__(self, schedule: Schedule, text: Text, index: Scalar) -> None:
         sizes = {Along.HEIGHT: schedule.height, Along.DEPTH: schedule.depth, Along.VECTOR: schedule.vector}
         self.sizes = {axis: size for axis, size in sizes.items() if size > 1}
         self.whole = joined(Value("", axis) for axis in self.sizes)
-        self.text, self.index = text, index
+        self.text, self.index, self.vector = text, index, schedule.moved_together
 
     def shape(self, along: Along, is_index: bool = False) -> str:
-        axes = [axis for axis in self.sizes if not (is_index and axis is Along.VECTOR)]
+        axes = [axis for axis in self.sizes if not (is_index and axis is Along.VECTOR and self.vector > 1)]
         return ", ".join(str(self.sizes[axis] if axis in along else 1) for axis in axes)
 
     def numbers(self, along: Along) -> str:
@@ -76,7 +76,7 @@ class Tile:
 
     def widened(self, index: Value) -> Value:
         """An array that is shaped like the indices, with the vector's axis added."""
-        if Along.VECTOR not in self.sizes or not index.along:
+        if self.vector == 1 or not index.along:
             return index
         return Value(f"reshape<{self.shape(index.along)}>({index})", index.along)
 
@@ -122,6 +122,12 @@ class Tile:
 def added(*terms: Value | str) -> Value:
     values = [Value(term) if isinstance(term, str) else term for term in terms if str(term) != "0"]
     return Value(" + ".join(value.text for value in values) or "0", joined(values))
+
+
+def both(*masks: Value | str) -> Value:
+    values = [Value(mask) if isinstance(mask, str) else mask for mask in masks if str(mask) != "true"]
+    texts = [enclosed(value.text) if len(values) > 1 else value.text for value in values]
+    return Value(" & ".join(texts) or "true", joined(values))
 
 
 def times(value: Value | str, factor: int | str) -> Value:

@@ -39,7 +39,7 @@ class Combining:
 
     def masked(self, parts: Parts, mask: Value) -> Parts:
         """Padding repeats a row's last element, which does no harm to a maximum and its like."""
-        if self.combiner.is_builtin and self.combiner.name in _IDEMPOTENT:
+        if mask.text == "true" or (self.combiner.is_builtin and self.combiner.name in _IDEMPOTENT):
             return parts
         return self.only(parts, mask)
 

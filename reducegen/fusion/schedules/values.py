@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 from reducegen.fusion.graph.nodes import Access, Buffer, Constant, Gather, Map, Node, Parameter, in_order, operands_of
 from reducegen.fusion.graph.sizes import Int
@@ -20,9 +21,11 @@ class Values:
     def __init__(self, nest: Nest, tile: Tile, vectored: Dimension | None) -> None:
         """`vectored` is the dimension that counts in vectors."""
         self.nest, self.tile, self.text, self.vectored = nest, tile, tile.text, vectored
-        self.vector = tile.sizes.get(Along.VECTOR, 1)
+        self.vector = tile.vector
         self.dimensions = nest.kept + nest.reduced
         self.coordinates: list[Value] = []  # for each dimension that has one so far
+        self.offsets = Value("0")  # from the last coordinate. Kept apart, constant ones cost no instruction.
+        self.whole_vectors: Value | None = None  # their offsets, where a ragged tile is wholly inside its row
         self.known: dict[Node, Value] = {}
         self.positions: dict[str, Value] = {}
         self.uses = Counter([*nest.group.roots, *(operand for node in nest.nodes for operand in operands_of(node))])
@@ -60,7 +63,7 @@ class Values:
                 return self.tile.let(f"{buffer.name}_tile", self._load(node, buffer))
             case Access():
                 at = self._element_position(node, "index")
-                return Value(f"i64({at})", at.along) if self.tile.index is not I64 or at.text == "0" else at
+                return Value(f"i64({at})", at.along)
             case Gather(source=Buffer() as buffer):
                 at = self.known[node.operands[0]]
                 return self.tile.let(f"{buffer.name}_tile", Value(f"{self.text.array(buffer, 1)}[{at}]", at.along))
@@ -78,6 +81,13 @@ class Values:
             return Value(
                 f"{self.text.array(buffer, self.vector)}.load<{self.vector}>({at}, 0)", at.along | Along.VECTOR
             )
+        if self.whole_vectors and self.nest.moves_as_vectors(leaf, self.dimensions[-1], self.tile.sizes[Along.VECTOR]):
+            count = self.tile.sizes[Along.VECTOR]
+            with self.scope():
+                self.offsets = Value("0")
+                first = self.position(leaf, buffer.name)
+            at = added(f"i64({first} >> {count.bit_length() - 1})", self.whole_vectors)
+            return Value(f"{self.text.array(buffer, count)}.load<{count}>({at}, 0)", self.tile.whole)
         at = self._element_position(leaf, buffer.name)
         return Value(f"{self.text.array(buffer, 1)}[{at}]", at.along)
 
@@ -103,18 +113,29 @@ class Values:
 
     def position(self, leaf: Access, name: str, unit: int = 1) -> Value:
         """Of each vector's first element, in units of that many elements."""
-        terms: list[Value | str] = []
-        for dimension, coordinate in zip(self.dimensions, self.coordinates, strict=False):
-            if (stride := dimension.strides[leaf]) != 0:
-                is_vectored = dimension is self.vectored
-                steps = times(coordinate, self.vector // unit if is_vectored else 1)
-                terms.append(times(steps, self._stride(name, stride if is_vectored else stride // unit)))
+
+        def distance(steps: Value, dimension: Dimension) -> Value:
+            if steps.text == "0" or (stride := dimension.strides[leaf]) == 0:
+                return Value("0")
+            if dimension is self.vectored:
+                return times(times(steps, self.vector // unit), self._stride(name, stride))
+            return times(steps, self._stride(name, stride // unit))
+
+        at = added(*map(distance, self.coordinates, self.dimensions))
         if leaf.layout.offset != 0:
-            terms.append(self.tile.size(f"{name}_start", leaf.layout.offset // unit, "start"))
-        at = added(*terms)
+            at = added(at, self.tile.size(f"{name}_start", leaf.layout.offset // unit, "start"))
+        if self.dimensions and (further := distance(self.offsets, self.dimensions[-1])).text != "0":
+            at = added(at if self.tile.index is I64 else Value(f"i64({at})", at.along), further)
         if at.text not in self.positions:
-            self.positions[at.text] = self.tile.let("at", at) if terms else at
+            self.positions[at.text] = self.tile.let("at", at) if at.text != "0" else at
         return self.positions[at.text]
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """What is worked out inside a block of the text is forgotten after it."""
+        outside = dict(self.known), dict(self.positions), list(self.coordinates), self.offsets, self.whole_vectors
+        yield
+        self.known, self.positions, self.coordinates, self.offsets, self.whole_vectors = outside
 
     def _element_position(self, leaf: Access, name: str) -> Value:
         at = self.tile.widened(self.position(leaf, name))

@@ -241,13 +241,13 @@ implements(np.linalg.vector_norm)(lambda x, *, axis=None, keepdims=False, ord=2:
 def _add_exponentials(a: tuple[Any, Any], b: tuple[Any, Any]) -> tuple[Any, Any]:
     """(top, rest) stands for exp(top) * (1 + rest), so that a rest far below 1 is not lost."""
     is_first = a[0] >= b[0]
-    ratio = exponential(where(a[0] == b[0], 0, -abs(a[0] - b[0])))
+    ratio = exponential(np.fmin(-abs(a[0] - b[0]), 0))  # equal infinities are 0 apart, and a NaN lives on in the top
     return np.maximum(a[0], b[0]), where(is_first, a[1], b[1]) + ratio * (1 + where(is_first, b[1], a[1]))
 
 
 @implements((np.logaddexp, "reduce"))
 def logsumexp(x: Any, axis: Any = 0, *, keepdims: bool = False) -> Any:
     x = as_float(x)
-    pair = [x, np.zeros_like(x)]
+    pair = [x, np.full_like(x, -0.0)]  # which adds away to nothing
     top, rest = reduce_by(_add_exponentials, pair, (-math.inf, -1), axis, keepdims, is_identity_exact=True)
     return top + np.log1p(rest)
