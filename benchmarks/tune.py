@@ -103,10 +103,9 @@ def other_kinds(s, nest):
     length = value_of(nest.length)
     if s.kind == "rows" and nest.kept and length <= 64:
         yield from (Schedule(kind, 128, 128, rounded_up(length)) for kind in ("columns", "transposing"))
-    if s.kind != "staggered" and nest.kept and 0 < nest.step(nest.kept) < nest.step(nest.reduced):
-        if nest.kept[-1].size < 16 and length > 4096:
-            yield Schedule("columns", 256, 32, 16, shares=8, rounds=4, is_peeled=True)
-            yield Schedule("rows", 256, 32, 8, 1, value_of(nest.kept[-1].size), 8, rounds=4, is_peeled=True)
+    if 0 < nest.step(nest.kept) < nest.step(nest.reduced) and nest.kept[-1].size < 16 and length > 4096:
+        yield Schedule("columns", 256, 32, 16, shares=8, rounds=4, is_peeled=True)
+        yield Schedule("rows", 256, 32, 8, 1, value_of(nest.kept[-1].size), 8, rounds=4, is_peeled=True)
 
 
 def spelled(s):

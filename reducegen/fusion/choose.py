@@ -13,6 +13,7 @@ _THREADS = 256
 _FEW_COLUMNS = 8
 _RESIDENT_THREADS = 2048  # on one multiprocessor
 _ROW_LEVELS = 6
+_COLUMN_LEVELS = 4
 _LARGE = 1 << 21  # elements. From here a kernel's speed matters more than how often, and how fast, it compiles.
 _MANY_ROWS = 8192
 
@@ -20,7 +21,8 @@ _MANY_ROWS = 8192
 def choose(nest: Nest, machine: Machine) -> Schedule:
     along, across = nest.step(nest.reduced), nest.step(nest.kept)
     is_along = along != 0 and (across == 0 or along <= across)
-    if not is_along and (schedule := _transposing(nest, machine)):
+    is_tiny = is_along and 4 < nest.length <= 16 and nest.length % 2 != 0 and _widest(nest) > 2
+    if (is_tiny or not is_along) and (schedule := _transposing(nest, machine)):
         return schedule
     if not nest.reduced:
         return _map(nest)
@@ -30,7 +32,7 @@ def choose(nest: Nest, machine: Machine) -> Schedule:
         return schedule
     if is_along:
         return _rows(nest, machine)
-    if along != 0 and nest.kept[-1].size < _FEW_COLUMNS and nest.length > 32 and _bytes_of_totals(nest) <= 8:
+    if along != 0 and nest.kept[-1].size < _FEW_COLUMNS and nest.length >= 256 and not _is_costly(nest):
         return _few_columns(nest, machine)
     return _columns(nest, machine)
 
@@ -65,16 +67,17 @@ def _widest(nest: Nest) -> int:
 def _loads_in_flight(nest: Nest, vector: int) -> int:
     """Of each array that streams by, in one thread: enough to hide the latency of memory."""
     most = min(64 // (_widest(nest) * vector), 16, 32 // vector)
-    return max(most // power_of_two_from(len(nest.streams)), 1)
+    streams = power_of_two_from(len(nest.streams))
+    return max(most // (streams if streams < 4 else streams // 2), 1)
 
 
 def _bytes_of_totals(nest: Nest) -> int:
-    """A combiner of one's own counts double, for its cost."""
-    return sum(
-        max(node.type.bytes, 4) * (1 if reduction.combiner.is_builtin else 2)
-        for reduction, operands in nest.group.reductions.items()
-        for node in operands
-    )
+    return sum(max(node.type.bytes, 4) for operands in nest.group.reductions.values() for node in operands)
+
+
+def _is_costly(nest: Nest) -> bool:
+    """Whether each shuffle, and the combining after it, takes many instructions."""
+    return _bytes_of_totals(nest) > 12 or not all(reduction.combiner.is_builtin for reduction in nest.group.reductions)
 
 
 def _is_ordered(nest: Nest) -> bool:
@@ -116,15 +119,16 @@ def _transposing(nest: Nest, machine: Machine) -> Schedule | None:
     width = product(dimension.size for dimension in nest.kept if dimension is not down)
     reason = "the result lies across the input, so it goes through shared memory"
     if nest.length > 32:
-        depth = 16 if nest.length <= 512 else 32
+        depth = 16 if nest.length <= 128 else 32
         shares = power_of_two_from(ceil_div(nest.length, depth))
-        lanes = max(_THREADS // shares, 8)
+        lanes = min(max(_THREADS // shares, 32), 512 // shares)
         schedule = Schedule("transposing", lanes * shares, lanes, depth, shares=shares, patch=(lanes, 1), reason=reason)
     else:
         depth = int(nest.length)
-        height = max(_loads_in_flight(nest, 1) // power_of_two_from(depth + 1), 1)
-        patch = patch_of(_THREADS * height, width, down.size) if is_across else (_THREADS * height, 1)
-        schedule = Schedule("transposing", _THREADS, _THREADS, depth, 1, height, least_length=depth, patch=patch)
+        height = max(_loads_in_flight(nest, 1) // power_of_two_from(depth), 1) if is_across else 1
+        threads = 2 * _THREADS if is_across and 1 < depth <= 16 else _THREADS
+        patch = patch_of(threads * height, width, down.size) if is_across else (threads, 1)
+        schedule = Schedule("transposing", threads, threads, depth, 1, height, least_length=depth, patch=patch)
     boards = sum(store.value.type.bytes for store in nest.group.stores) * (schedule.span * schedule.height + 1)
     has_room = (boards + _bytes_of_totals(nest)) * schedule.threads <= machine.shared_bytes
     return replace(schedule, reason=reason) if has_room else None
@@ -136,7 +140,7 @@ def patch_of(cells: int, width: Int, height: Int) -> tuple[int, int]:
         return int(width), cells // int(width)
     if height < 64:
         return cells // int(height), int(height)
-    wide = 1 << cells.bit_length() // 2
+    wide = 1 << (cells.bit_length() - 1) // 2
     return wide, cells // wide
 
 
@@ -147,67 +151,95 @@ def _staggered(nest: Nest) -> Schedule | None:
     line = product(dimension.size for dimension in nest.reduced[cut:])
     if line < 16 or (0 < nest.step(nest.kept) < nest.step(nest.reduced[:cut]) and nest.kept[-1].size >= 16):
         return None
-    depth = 32 if line >= 32 else 16
+    is_peeled = nest.reduced[-1].size >= 256
+    depth = (64 if _widest(nest) <= 4 and not _is_costly(nest) else 32) if is_peeled else 16
     reason = "memory runs along a reduced axis that is not the last"
-    return Schedule("staggered", _THREADS, 32, depth, rounds=1, is_peeled=_may_peel(nest, 2 * depth), reason=reason)
+    return Schedule("staggered", 128, 32, depth, rounds=1, is_peeled=is_peeled, reason=reason)
+
+
+def _vector_along_rows(nest: Nest) -> tuple[int, bool]:
+    """Its length, and whether it is ragged."""
+    vector, whole = nest.longest_vector(nest.reduced), VECTOR_BYTES // (nest.largest.type.bytes if nest.largest else 4)
+    if vector == whole or not nest.largest:
+        return vector, False
+    if _writes_elements(nest) or not _is_large(nest):
+        return 1 if nest.length <= 4096 else vector, False  # fewer versions to compile
+    if nest.length < 64 or (len(nest.group.passes()) > 1 and nest.length > 1024):
+        return vector, False
+    if nest.length >= 4096 and len(nest.reduced) == 1 and nest.moves_as_vectors(nest.largest, nest.reduced[0], whole):
+        return whole, True
+    if vector == 1 and (_is_ordered(nest) or whole > 4):
+        return (8 if whole == 16 and nest.length >= 4096 else min(whole, 4)), True
+    return vector, False
 
 
 def _rows(nest: Nest, machine: Machine) -> Schedule:
-    size, length, passes = machine.target.subgroup_size, nest.length, len(nest.group.passes())
-    vector, is_ragged = nest.longest_vector(nest.reduced), False
-    if passes > 1 and length <= 4096 and nest.largest and vector * nest.largest.type.bytes < VECTOR_BYTES:
-        vector = 1  # fewer versions to compile
-    if passes == 1 and not _writes_elements(nest) and _is_large(nest) and nest.largest and length >= 64:
-        whole = VECTOR_BYTES // nest.largest.type.bytes
-        is_aligned = len(nest.reduced) == 1 and nest.moves_as_vectors(nest.largest, nest.reduced[-1], whole)
-        if vector < whole and is_aligned and length >= 4096:
-            vector, is_ragged = whole, True
-        elif vector == 1 and _is_ordered(nest):
-            vector, is_ragged = min(whole, 4), True
+    size, length = machine.target.subgroup_size, nest.length
+    vector, is_ragged = _vector_along_rows(nest)
     loads = min(_loads_in_flight(nest, vector), size)
-    if length <= size * loads * vector * (1 + (_is_large(nest) and nest.rows >= _MANY_ROWS and 2 * loads <= size)):
+    is_many = _is_large(nest) and nest.rows >= _MANY_ROWS
+    deepest = min(2 * loads, size) if is_many else loads
+    if is_many and length <= (16 if _is_costly(nest) else 8) and vector == 1:
+        return _columns(nest, machine)
+    if length <= size * deepest * vector:
         steps = power_of_two_from(ceil_div(length, vector))
-        lanes = 1 if steps <= 4 and vector == 1 else min(max(steps // max(loads // 2, 1), min(steps, 4)), size)
-        lanes = lanes * 2 if steps > lanes * lanes > 1 else lanes
-        depth = steps // lanes
-        height = max(loads // depth // (1 + (lanes == 1)), 1) if nest.rows >= _MANY_ROWS else 1
+        lanes = min(steps, size)
+        while is_many and lanes > 2 and 2 * steps // lanes <= min(deepest, lanes // 2):
+            lanes //= 2
+        height = max(loads * lanes // steps, 1) if is_many else 1
         reason = "a row fits in one subgroup's registers"
-        schedule = Schedule("rows", _THREADS // 2, lanes, depth, vector, height, is_ragged=is_ragged, reason=reason)
+        schedule = Schedule("rows", 128, lanes, steps // lanes, vector, height, is_ragged=is_ragged, reason=reason)
         return _fitted_if_it_pays(schedule, nest)
     schedule = Schedule("rows", _THREADS, size, loads, vector, is_ragged=is_ragged)
-    schedule = replace(schedule, is_peeled=(vector == 1 or is_ragged) and _may_peel(nest, schedule.span))
-    return _one_pass(schedule, nest, machine) if passes == 1 else _several_passes(schedule, nest, machine)
+    return (_one_pass if len(nest.group.passes()) == 1 else _several_passes)(schedule, nest, machine)
+
+
+def _streaming(schedule: Schedule, nest: Nest) -> Schedule:
+    """Deeper, for a long row of a large array: more loads are in flight, and fewer shuffles are spent on each."""
+    for _ in range(1 + _is_costly(nest)):
+        has_room = schedule.depth < schedule.lanes and schedule.depth * schedule.vector * schedule.height < 64
+        if has_room and _is_large(nest) and nest.length >= 3 * schedule.span:
+            schedule = replace(schedule, depth=2 * schedule.depth)
+    is_scalar = schedule.moved_together == 1
+    return replace(schedule, is_peeled=is_scalar and _may_peel(nest, schedule.span), levels=_ROW_LEVELS)
 
 
 def _one_pass(schedule: Schedule, nest: Nest, machine: Machine) -> Schedule:
     size, rows = machine.target.subgroup_size, ceil_div(nest.rows, schedule.height)
     filling = machine.multiprocessors * _RESIDENT_THREADS // size  # subgroups
-    tiles, levels = ceil_div(nest.length, schedule.span), _ROW_LEVELS
-    if rows >= filling and tiles <= 1 << levels:
-        reason = "a subgroup streams each of many rows"
-        return replace(schedule, threads=2 * size, rounds=1 << levels, levels=levels, reason=reason)
-    shares = _THREADS // size
-    if (rows * shares >= filling // 2 and tiles <= shares << levels) or tiles <= 4 * shares:
-        rounds = _power_of_two(ceil_div(tiles, shares))
-        return replace(schedule, shares=shares, rounds=rounds, levels=levels, reason="a block streams each row")
+    if not _is_large(nest) and nest.length <= schedule.span * (1024 // size):
+        return _held_by_a_block(schedule, nest)
+    schedule = _streaming(schedule, nest)
+    tiles, most, shares = ceil_div(nest.length, schedule.span), 1 << _ROW_LEVELS, 128 // size or 1
+    if rows >= filling and tiles <= most:
+        return replace(schedule, threads=2 * size, rounds=most, reason="a subgroup streams each of many rows")
+    if rows * shares < filling or tiles > shares * most:
+        shares = 2 * shares if _is_large(nest) else shares
+    schedule = replace(schedule, threads=shares * size, shares=shares)
+    if (rows * shares >= filling // 2 and tiles <= shares * most) or tiles <= 2 * shares:
+        return replace(schedule, rounds=_power_of_two(ceil_div(tiles, shares)), reason="a block streams each row")
     rounds = _power_of_two(ceil_div(rows * tiles, 4 * filling))
-    rounds = min(rounds, 1 << levels)
-    return replace(schedule, shares=shares, rounds=rounds, levels=levels, reason="too few rows to fill the GPU")
+    return replace(schedule, rounds=min(rounds, most), reason="too few rows to fill the GPU")
+
+
+def _held_by_a_block(schedule: Schedule, nest: Nest) -> Schedule:
+    shares = power_of_two_from(ceil_div(nest.length, schedule.span))
+    reason = "a row fits in one block's registers"
+    return _fitted_if_it_pays(replace(schedule, threads=shares * schedule.lanes, shares=shares, reason=reason), nest)
 
 
 def _several_passes(schedule: Schedule, nest: Nest, machine: Machine) -> Schedule:
     size = machine.target.subgroup_size
     if nest.length <= schedule.span * (512 // size):
-        shares = power_of_two_from(ceil_div(nest.length, schedule.span))
-        held = replace(schedule, threads=shares * size, shares=shares, reason="a row fits in one block's registers")
-        return _fitted_if_it_pays(held, nest)
-    element = sum(leaf.type.bytes for leaf in nest.streams) or 4
-    for threads, room in ((256, 32 << 10), (512, 64 << 10), (1024, 128 << 10)):
-        rounds = 1 << (room // (element * threads // size * schedule.span)).bit_length() >> 1
-        covered = rounds * threads // size * schedule.span
+        return _held_by_a_block(schedule, nest)
+    element, deep = sum(leaf.type.bytes for leaf in nest.streams) or 4, _streaming(schedule, nest)
+    for room in (32 << 10, 64 << 10, 128 << 10):
+        threads = room // 256 if _is_large(nest) else min(room // 64, 1024)
+        rounds = 1 << (room // (element * threads // size * deep.span)).bit_length() >> 1
+        covered = rounds * threads // size * deep.span
         if rounds and room < machine.shared_bytes and nest.length <= covered * machine.cluster_blocks:
             return replace(
-                schedule,
+                deep,
                 threads=threads,
                 shares=threads // size,
                 blocks=int(ceil_div(nest.length, covered)),
@@ -221,38 +253,42 @@ def _several_passes(schedule: Schedule, nest: Nest, machine: Machine) -> Schedul
 
 def _few_columns(nest: Nest, machine: Machine) -> Schedule:
     size, height = machine.target.subgroup_size, int(nest.kept[-1].size)
-    depth = min(max(power_of_two_from(2 * _loads_in_flight(nest, 1) // height), 2), size)
-    schedule = Schedule("rows", _THREADS, size, depth, 1, height, is_peeled=_may_peel(nest, size * depth))
+    depth = min(max(power_of_two_from(_loads_in_flight(nest, 1) // height), 2), size)
+    schedule = Schedule("rows", _THREADS, size, depth, 1, height)
     if nest.length <= schedule.span:
-        steps = power_of_two_from(nest.length)
-        return replace(schedule, depth=max(steps // size, 1), reason="a subgroup takes all of a few short columns")
+        return replace(schedule, reason="a subgroup takes all of a few short columns")
     return _one_pass(schedule, nest, machine)
 
 
 def _columns(nest: Nest, machine: Machine) -> Schedule:
-    length, passes = nest.length, len(nest.group.passes())
-    vector = nest.longest_vector(nest.kept)
+    length, is_large = nest.length, _is_large(nest)
+    vector = nest.longest_vector(nest.kept) if is_large else 1
     while vector > 1 and vector * _bytes_of_totals(nest) > 32:
         vector //= 2
-    loads = _loads_in_flight(nest, vector) * (1 + (vector > 1))
-    if length <= loads * (1 + (vector == 1)):
+    loads = _loads_in_flight(nest, vector)
+    deepest = min(loads * (4 if vector > 1 else 2), max(64 // vector, 8)) if is_large else loads
+    if length <= deepest:
         depth = power_of_two_from(length)
-        height = max(loads // depth // 2, 1)
+        height = max(loads // depth, 1) if is_large else 1
         reason = "a thread holds a short column"
         return _fitted_if_it_pays(Schedule("columns", _THREADS, _THREADS, depth, vector, height, reason=reason), nest)
     has_room = _bytes_of_totals(nest) * vector * 512 <= machine.shared_bytes
-    if passes > 1 and has_room and length <= loads * 64:
-        shares = power_of_two_from(ceil_div(length, loads))
+    held = min(deepest, 2 * loads) if length > 16 * loads else loads
+    if (len(nest.group.passes()) > 1 or not is_large) and has_room and length <= held * 64:
+        shares = power_of_two_from(ceil_div(length, held))
         lanes = min(max(_THREADS // shares, 32), 512 // shares)
-        return Schedule("columns", lanes * shares, lanes, loads, vector, 1, shares, reason="a block holds some columns")
-    columns, tiles, levels = nest.rows // vector, ceil_div(length, loads), 4
+        return Schedule("columns", lanes * shares, lanes, held, vector, 1, shares, reason="a block holds some columns")
+    depth = deepest if length >= 4 * deepest else max(deepest // 4, 1)
+    columns, tiles, most = nest.rows // vector, ceil_div(length, depth), 1 << _COLUMN_LEVELS
     filling = machine.multiprocessors * _RESIDENT_THREADS
-    schedule = Schedule("columns", _THREADS, _THREADS, loads, vector, rounds=1 << levels, levels=levels)
-    schedule = replace(schedule, is_peeled=_may_peel(nest, loads))
-    if not has_room or (tiles <= 1 << levels and (columns >= filling or tiles <= 4)):
+    schedule = Schedule("columns", _THREADS, _THREADS, depth, vector, rounds=most, levels=_COLUMN_LEVELS)
+    schedule = replace(schedule, is_peeled=_may_peel(nest, depth))
+    if not has_room or (tiles <= most and (columns >= filling // 2 or tiles <= 2)):
         return replace(schedule, reason="a thread streams each of many columns")
-    schedule = replace(schedule, lanes=32, shares=8)
-    if tiles <= 8 << levels and (columns * 8 >= filling // 2 or tiles <= 16):
-        return replace(schedule, rounds=_power_of_two(ceil_div(tiles, 8)), reason="a block streams some columns")
-    rounds = min(_power_of_two(ceil_div(columns * tiles, 4 * filling)), 1 << levels)
-    return replace(schedule, rounds=rounds, reason="too few columns to fill the GPU")
+    for shares in (4, 8, 16):
+        if tiles <= shares * most and (columns * shares >= filling // 2 or tiles <= shares):
+            lanes, rounds = max(_THREADS // shares, 32), _power_of_two(ceil_div(tiles, shares))
+            team = replace(schedule, threads=lanes * shares, lanes=lanes, shares=shares, rounds=rounds)
+            return replace(team, reason="a block streams some columns")
+    rounds = min(_power_of_two(ceil_div(columns * tiles, 2 * filling)), most)
+    return replace(schedule, lanes=_THREADS // 4, shares=4, rounds=rounds, reason="too few columns to fill the GPU")

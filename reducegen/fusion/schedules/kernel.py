@@ -15,7 +15,6 @@ from reducegen.fusion.graph.nodes import Access, Buffer, Node, Total, operands_o
 from reducegen.fusion.graph.sizes import Int, product
 from reducegen.fusion.groups import Group, Store
 from reducegen.fusion.nest import Nest
-from reducegen.fusion.schedules.scalars import enclosed
 from reducegen.fusion.schedules.schedule import Machine, Schedule
 from reducegen.fusion.schedules.text import Text
 from reducegen.fusion.schedules.tiles import Along, Tile, Value, added, both, times
@@ -89,7 +88,7 @@ class KernelWriter(ABC):
         values.coordinates = list(place.coordinates)
         self.length = self.tile.size("length", self.step_count) if self.nest.reduced else "1"
         extent = self.span * (schedule.rounds or 1)
-        self.extent = str(extent) if schedule.rounds is None or schedule.is_cached else self.tile.size("extent", extent)
+        self.extent = str(extent) if isinstance(extent, int) else self.tile.size("extent", extent)
         self.first = self.tile.let("first", start) if (start := times(place.share, self.extent)).text != "0" else start
         self.inside = self._enter_tile(self.first) if schedule.rounds is None else Value("true")
         passes = self.nest.group.passes()
@@ -108,22 +107,18 @@ class KernelWriter(ABC):
             return Value("true")
         tile, values, offsets = self.tile, self.values, self.place.offsets
         first = added(start, self.place.member)
-        if len(self.nest.reduced) > 1 or not offsets.along:
-            wanted = added(first, offsets)
-            wanted = tile.let("step", Value(tile.as_index("i32(0)")) if wanted.text == "0" else wanted)
-            step = tile.let("clamped", Value(f"min({wanted}, {self.length} - 1)", wanted.along))
-            values.coordinates += tile.coordinates("j", step, values.sizes(self.nest.reduced))
-            return tile.let("inside", Value(f"{wanted} < {self.length}", wanted.along))
-        left = self.length if first.text == "0" else f"{self.length} - {enclosed(first.text)}"
-        if start.text == "0" and (sure := self._steps_surely_left()) > 0:
-            left = self.text.let("left", f"max({left}, {sure})")  # it is no less, and now the compiler knows
+        if len(self.nest.reduced) == 1 and offsets.along and start.text == "0" and self._steps_surely_left() > 0:
+            # The maximum changes nothing, but lets the compiler drop most clamps and masks.
+            left = self.length if first.text == "0" else f"{self.length} - {first}"
+            left = self.text.let("left", f"max({left}, {self._steps_surely_left()})")
             values.coordinates.append(first)
             values.offsets = tile.let("offset", Value(f"min({offsets}, {left} - 1)", offsets.along))
-        else:
-            left = self.text.let("left", left)
-            values.coordinates.append(tile.let("clamped", Value(f"min({first}, {self.length} - 1)", first.along)))
-            values.offsets = tile.let("offset", Value(f"min({offsets}, max({left} - 1, 0))", offsets.along))
-        return tile.let("inside", Value(f"{offsets} < {left}", offsets.along))
+            return tile.let("inside", Value(f"{offsets} < {left}", offsets.along))
+        wanted = added(first, offsets)
+        wanted = tile.let("step", Value(tile.as_index("i32(0)")) if wanted.text == "0" else wanted)
+        step = tile.let("clamped", Value(f"min({wanted}, {self.length} - 1)", wanted.along))
+        values.coordinates += tile.coordinates("j", step, values.sizes(self.nest.reduced))
+        return tile.let("inside", Value(f"{wanted} < {self.length}", wanted.along))
 
     def _steps_surely_left(self) -> int:
         """From the last lane's first step to the end of the shortest row."""
@@ -197,8 +192,13 @@ class KernelWriter(ABC):
         again = set(walk(root for group in later for root in group.roots))
         cached = [n for n in self.nest.streams if self.schedule.is_cached and n in missing and n in values.varying]
         fresh = {leaf: self._declare_cache(leaf) for leaf in cached if leaf not in self.caches and leaf in again}
-        start, end = text.name("start"), f"min({added(self.first, self.extent)}, {self.length})"
-        with text.block(f"for {start} in range({self.first}, {end}, {self.span})"):
+        if self.extent == str(self.span):
+            start = self.text.let("start", self.tile.as_index("i32(0)") if self.first.text == "0" else self.first.text)
+            head = f"if {start} < {self.length}"
+        else:
+            start, end = text.name("start"), f"min({added(self.first, self.extent)}, {self.length})"
+            head = f"for {start} in range({self.first}, {end}, {self.span})"
+        with text.block(head):
             for inside in self._bodies(Value(start)):
                 if cached:
                     self._use_caches([leaf for leaf in cached if leaf in self.caches], fresh, start)
@@ -220,8 +220,11 @@ class KernelWriter(ABC):
                 *outer, last = self.tile.coordinates("j", start, sizes)
                 size = self.tile.size(f"j{len(outer)}_count", sizes[-1]) if outer else self.length
                 with self.text.block(f"if {last} + {self.span} <= {size}"), values.scope():
-                    values.coordinates += [*outer, added(last, self.place.member)]
-                    values.offsets = self.place.offsets
+                    if schedule.kind == "rows":
+                        values.coordinates += [*outer, added(last, self.place.member)]
+                        values.offsets = self.place.offsets
+                    else:
+                        values.coordinates += [*outer, added(last, self.place.offsets)]
                     if schedule.vector > self.tile.vector and schedule.height == 1 and not outer:
                         steps = f"{schedule.lanes} * arange<{schedule.depth}>()"
                         values.whole_vectors = Value(steps if schedule.depth > 1 else "0")
