@@ -216,7 +216,7 @@ def _one_pass(schedule: Schedule, nest: Nest, machine: Machine) -> Schedule:
     if rows * shares < filling or tiles > shares * most:
         shares = 2 * shares if _is_large(nest) else shares
     schedule = replace(schedule, threads=shares * size, shares=shares)
-    if (rows * shares >= filling // 2 and tiles <= shares * most) or tiles <= 2 * shares:
+    if (rows * shares >= filling // 3 and tiles <= shares * most) or tiles <= 2 * shares:
         return replace(schedule, rounds=_power_of_two(ceil_div(tiles, shares)), reason="a block streams each row")
     rounds = _power_of_two(ceil_div(rows * tiles, 4 * filling))
     return replace(schedule, rounds=min(rounds, most), reason="too few rows to fill the GPU")

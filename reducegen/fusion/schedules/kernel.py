@@ -15,6 +15,7 @@ from reducegen.fusion.graph.nodes import Access, Buffer, Node, Total, operands_o
 from reducegen.fusion.graph.sizes import Int, product
 from reducegen.fusion.groups import Group, Store
 from reducegen.fusion.nest import Nest
+from reducegen.fusion.schedules.scalars import enclosed
 from reducegen.fusion.schedules.schedule import Machine, Schedule
 from reducegen.fusion.schedules.text import Text
 from reducegen.fusion.schedules.tiles import Along, Tile, Value, added, both, times
@@ -113,6 +114,13 @@ class KernelWriter(ABC):
             left = self.text.let("left", f"max({left}, {self._steps_surely_left()})")
             values.coordinates.append(first)
             values.offsets = tile.let("offset", Value(f"min({offsets}, {left} - 1)", offsets.along))
+            return tile.let("inside", Value(f"{offsets} < {left}", offsets.along))
+        if len(self.nest.reduced) == 1 and self.schedule.kind == "rows" and offsets.along:
+            left = self.text.let("left", f"{self.length} - {enclosed(first.text)}")
+            values.coordinates.append(
+                tile.let("clamped", Value(f"min({added(first, offsets)}, {self.length} - 1)", offsets.along))
+            )
+            values.unclamped = first, offsets
             return tile.let("inside", Value(f"{offsets} < {left}", offsets.along))
         wanted = added(first, offsets)
         wanted = tile.let("step", Value(tile.as_index("i32(0)")) if wanted.text == "0" else wanted)

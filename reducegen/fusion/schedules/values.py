@@ -26,6 +26,7 @@ class Values:
         self.coordinates: list[Value] = []  # for each dimension that has one so far
         self.offsets = Value("0")  # from the last coordinate. Kept apart, constant ones cost no instruction.
         self.whole_vectors: Value | None = None  # their offsets, where a ragged tile is wholly inside its row
+        self.unclamped: tuple[Value, Value] | None = None  # a last coordinate and offsets that suit a masked store
         self.known: dict[Node, Value] = {}
         self.positions: dict[str, Value] = {}
         self.uses = Counter([*nest.group.roots, *(operand for node in nest.nodes for operand in operands_of(node))])
@@ -93,7 +94,13 @@ class Values:
 
     def store(self, store: Store, mask: Value) -> None:
         """The mask is shaped like the indices."""
-        target, value = store.target, self.of(store.value)
+        value = self.of(store.value)
+        with self.scope():
+            if self.unclamped and isinstance(store.target, Access):
+                self.coordinates[-1], self.offsets = self.unclamped
+            self._store(store.target, value, mask)
+
+    def _store(self, target: Node, value: Value, mask: Value) -> None:
         assert isinstance(target, Access | Gather)
         buffer = target.source
         assert isinstance(buffer, Buffer)
@@ -133,9 +140,11 @@ class Values:
     @contextmanager
     def scope(self) -> Iterator[None]:
         """What is worked out inside a block of the text is forgotten after it."""
-        outside = dict(self.known), dict(self.positions), list(self.coordinates), self.offsets, self.whole_vectors
+        outside = dict(self.known), dict(self.positions), list(self.coordinates)
+        addressing = self.offsets, self.whole_vectors, self.unclamped
         yield
-        self.known, self.positions, self.coordinates, self.offsets, self.whole_vectors = outside
+        self.known, self.positions, self.coordinates = outside
+        self.offsets, self.whole_vectors, self.unclamped = addressing
 
     def _element_position(self, leaf: Access, name: str) -> Value:
         at = self.tile.widened(self.position(leaf, name))
