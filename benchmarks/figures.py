@@ -49,3 +49,21 @@ def line_charts(path, title, labels, charts):
     figure.legend(*panels[-1].get_legend_handles_labels(), loc="outside right center", frameon=False)
     figure.suptitle(title)
     save(figure, path)
+
+
+def spread_charts(path, title, charts):
+    """A panel of sorted ratios for each chart, with a line at 1. A wide spread gets a logarithmic axis."""
+    figure, panels = plt.subplots(1, len(charts), figsize=(11, 3), layout="constrained")
+    for axes, (name, ratios) in zip(panels, charts.items(), strict=True):
+        axes.plot(np.linspace(0, 100, len(ratios)), sorted(ratios), ".")
+        axes.axhline(1, color="black", linewidth=0.8)
+        if max(ratios) > 10:
+            axes.set_yscale("log")
+        else:
+            axes.set_ylim(bottom=0)
+        axes.xaxis.set_major_formatter("{x:g}%")
+        axes.yaxis.set_major_formatter("{x:g}x")
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.set_title(name)
+    figure.suptitle(title)
+    save(figure, path)

@@ -29,7 +29,7 @@ from timing import microseconds
 
 NAMED = SMALL + MODELS + FUNCTIONS
 FACTORS = ("depth", "vector", "threads", "height", "rounds", "shares", "lanes", "blocks")
-GOOD_SHARE = 1.04
+GOOD_SHARE = 0.98
 
 
 def rounded_up(number):
