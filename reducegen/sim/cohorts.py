@@ -42,6 +42,7 @@ class Cohort:
     is_asleep: bool = False  # it waits for polled memory to change
     changes_seen: int = -1
     time_used: int = 0
+    polls: int = 0  # since any thread was last seen to make progress
 
     def read(self, operands: Sequence[Operand]) -> list[Register]:
         values = self.values
@@ -127,10 +128,8 @@ class Cohort:
             for ours, theirs in zip(self.frames, other.frames, strict=True)
         ]
         self.is_at_meeting, self.is_asleep = False, self.is_asleep and other.is_asleep
-        self.changes_seen, self.time_used = (
-            min(self.changes_seen, other.changes_seen),
-            max(self.time_used, other.time_used),
-        )
+        self.changes_seen, self.polls = min(self.changes_seen, other.changes_seen), min(self.polls, other.polls)
+        self.time_used = max(self.time_used, other.time_used)
 
     def note_loops(self, interrupt: KeyboardInterrupt) -> None:
         running = self.mask

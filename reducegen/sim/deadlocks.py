@@ -1,18 +1,20 @@
 """Tells a wait that can never end from a long one, and says where it is.
 
-No count of rounds decides that. When all have had their turn and no block can start, the watchdog takes a fingerprint
-of everything that bears on the end of any loop. If one keeps coming back, the threads go round in a cycle.
+When all have had their turn and no block can start, the watchdog takes a fingerprint of everything that bears on the
+end of any loop. If one keeps coming back, the threads go round in a cycle. A count that picks what to poll hides such
+a cycle, so it also gives up once all have polled thousands of times with no progress anywhere.
 """
 
 from __future__ import annotations
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from itertools import chain
 
 import numpy as np
 
-from reducegen.ir.ops import Barrier, Loop, Scope
+from reducegen.ir.ops import Barrier, Loop, Scope, Value
 from reducegen.sim.analysis import Analysis
 from reducegen.sim.batches import Batch
 from reducegen.sim.cohorts import Cohort
@@ -20,8 +22,11 @@ from reducegen.sim.memory import GlobalMemory
 from reducegen.sim.program import Closer
 from reducegen.sim.scalars import Data, bits_of
 from reducegen.sim.threads import DivergenceError, Fault
+from reducegen.sim.waits import LONGEST_PERIOD
 
 _RETURNS = 3  # a random schedule may come back to a state by chance
+_MOST_POLLS = 2 * LONGEST_PERIOD
+_MOST_POLLS_PER_ELEMENT = 16  # a search may go over elements that were polled before
 
 
 class StarvationError(Fault):
@@ -34,36 +39,53 @@ class Watchdog:
         self.reset()
 
     def reset(self) -> None:
-        self.seen: Counter[bytes] = Counter()
+        self.states: Counter[bytes] = Counter()
+        self.stages: set[bytes] = set()
         self.turns = self.next_look = 0
 
-    def sees_a_cycle(self, batches: Sequence[Batch]) -> bool:
+    def sees_no_end(self, batches: Sequence[Batch]) -> bool:
         """Looks ever more seldom. A cycle has only so many states, so one of them still comes back."""
         self.turns += 1
         if self.turns < self.next_look:
             return False
         self.next_look = self.turns + 1 + self.turns // 64
-        digest = hashlib.blake2b()
-        for data in self._state(batches):
-            digest.update(np.ascontiguousarray(data).data)
-        self.seen[digest.digest()] += 1
-        return self.seen[digest.digest()] >= _RETURNS
+        storages = (*self.memory.storage.values(), *(s for batch in batches for s in batch.memory.shared.values()))
+        polled = [bits_of(storage.buffer.flat)[storage.polled] for storage in storages if storage.polled is not None]
+        memory = [np.array([len(self.memory.hits)]), *polled]
+        cohorts = [cohort for batch in batches for cohort in sorted(batch.cohorts, key=lambda cohort: cohort.at)]
+        self.states[state := _fingerprint(memory, *map(self._state, cohorts))] += 1
+        if (stage := _fingerprint(memory, *map(self._progress, cohorts))) not in self.stages:
+            self.stages.add(stage)
+            for cohort in cohorts:
+                cohort.polls = 0
+        most_polls = _MOST_POLLS + _MOST_POLLS_PER_ELEMENT * sum(map(len, polled))
+        return self.states[state] >= _RETURNS or all(c.is_at_meeting or c.polls > most_polls for c in cohorts)
 
-    def _state(self, batches: Sequence[Batch]) -> Iterator[Data]:
-        yield np.array([len(self.memory.hits)])
-        for storage in (*self.memory.storage.values(), *(s for batch in batches for s in batch.memory.shared.values())):
-            if storage.polled is not None:
-                yield bits_of(storage.buffer.flat)[storage.polled]
-        for batch in batches:
-            for cohort in sorted(batch.cohorts, key=lambda cohort: cohort.at):
-                yield np.array([batch.threads.places.start, cohort.at])
-                for mask in (cohort.members, cohort.mask, *(frame.outer for frame in cohort.frames)):
-                    yield np.broadcast_to(mask, batch.threads.shape)
-                if outermost := next((frame.op for frame in cohort.frames if isinstance(frame.op, Loop)), None):
-                    state = self.memory.waits.state(outermost)
-                    for value in cohort.program.live(cohort.at):
-                        if value in state and value in cohort.values:
-                            yield batch.threads.among(bits_of(cohort.values[value].data), cohort.members)
+    def _state(self, cohort: Cohort) -> Iterator[Data]:
+        yield np.array([cohort.at])
+        yield from map(cohort.threads.whole, (cohort.mask, *(frame.outer for frame in cohort.frames)))
+        yield from _loop_values(cohort, self.memory.waits.state)
+
+    def _progress(self, cohort: Cohort) -> Iterator[Data]:
+        return _loop_values(cohort, self.memory.waits.progress)
+
+
+def _loop_values(cohort: Cohort, chosen: Callable[[Loop], Set[Value]]) -> Iterator[Data]:
+    """Who the cohort is, its outermost loop, and what it holds of the values chosen for that."""
+    yield np.array([cohort.threads.places.start])
+    yield cohort.threads.whole(cohort.members)
+    if outermost := next((frame.op for frame in cohort.frames if isinstance(frame.op, Loop)), None):
+        yield np.array([cohort.program.extents[outermost].start])
+        for value in cohort.program.live(cohort.at):
+            if value in chosen(outermost) and value in cohort.values:
+                yield cohort.threads.among(bits_of(cohort.values[value].data), cohort.members)
+
+
+def _fingerprint(*parts: Iterable[Data]) -> bytes:
+    digest = hashlib.blake2b()
+    for data in chain(*parts):
+        digest.update(np.ascontiguousarray(data).data)
+    return digest.digest()
 
 
 def endless_wait(cohorts: Sequence[Cohort], analysis: Analysis, capacity: int, unstarted: int) -> Fault:

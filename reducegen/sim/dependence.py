@@ -14,8 +14,8 @@ class Dependence:
         self.program = program
 
     @cached_property
-    def _definitions(self) -> dict[Operand, tuple[int, Op, Sequence[Operand]]]:
-        """For each value: its step, its operation, and what it comes from."""
+    def definitions(self) -> dict[Operand, tuple[int, Op, Sequence[Operand]]]:
+        """For each value: its step, its operation, and what it comes from, in the order of `_sources`."""
         found: dict[Operand, tuple[int, Op, Sequence[Operand]]] = {}
         for at, op in self.program.operations():
             for position, result in enumerate(op.results):
@@ -36,8 +36,8 @@ class Dependence:
         pending = list(roots)
         while pending:
             value = pending.pop()
-            if isinstance(value, Value) and value not in values and value in self._definitions:
-                at, op, sources = self._definitions[value]
+            if isinstance(value, Value) and value not in values and value in self.definitions:
+                at, op, sources = self.definitions[value]
                 if at in within and not is_opaque(op):
                     values.add(value)
                     pending += sources
@@ -45,7 +45,7 @@ class Dependence:
 
     def reads(self, values: Iterable[Value]) -> set[Load | Atomic]:
         """Those accesses to memory that give any of the values."""
-        return {op for value in values if isinstance(op := self._definitions[value][1], Load | Atomic)}
+        return {op for value in values if isinstance(op := self.definitions[value][1], Load | Atomic)}
 
 
 def _sources(op: Op, position: int) -> Sequence[Operand]:

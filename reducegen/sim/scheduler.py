@@ -92,7 +92,7 @@ class Scheduler:
         if not self._start_blocks():
             if all(cohort.is_at_meeting for cohort in cohorts):
                 raise divergence(cohorts[0], self.analysis.meetings[cohorts[0].at])
-            if self.watchdog.sees_a_cycle(self.batches):
+            if self.watchdog.sees_no_end(self.batches):
                 raise endless_wait(cohorts, self.analysis, self.capacity, self.geometry.blocks - self.started)
         for cohort in cohorts:
             cohort.is_asleep, cohort.time_used = False, 0
@@ -158,6 +158,8 @@ class Scheduler:
         batch.interpreter.step(cohort, step)
         if cohort.at != step.start:
             return
+        if loop in waits.polling:
+            cohort.polls += _TIME_SLICE // _POLLING_ROUND if is_idle else 1  # a sleeper keeps up with the others
         if not is_idle:
             cost = (
                 _POLLING_ROUND if loop in waits.polling else _READING_ROUND if loop in waits.reading else _OTHER_ROUND

@@ -42,6 +42,36 @@ def test_a_wait_that_cannot_end_is_reported(body):
     assert lines(error) == [body]
 
 
+NEVER_THE_SAME = {
+    "a count picks the flag": "var k = 0; while atomic_load(c[k % 4]) == 0 { k += 1; }",
+    "a random flag": "var r = u32(i); while atomic_load(c[i32(r >> 30)]) == 0 { r = r * 1664525 + 1013904223; }",
+    "a poll now and then": "var k = 0; while true { k += 1; if k % 4 == 0 { if atomic_load(c[0]) != 0 { break; } } }",
+    "a barrier now and then": "var k = 0; while block.reduce_all_max(atomic_load(c[0])) == 0"
+    " { if (k & 3) == 0 { block.barrier(); } k += 1; }",
+    "beside a plain wait": f"var k = 0; if b == 0 {{ {WAIT} {{}} }} while atomic_load(c[k % 4]) == 0 {{ k += 1; }}",
+}
+
+
+@pytest.fixture
+def little_patience(monkeypatch):
+    monkeypatch.setattr("reducegen.sim.deadlocks._MOST_POLLS", 64)
+    monkeypatch.setattr("reducegen.sim.deadlocks._MOST_POLLS_PER_ELEMENT", 2)
+
+
+@pytest.mark.parametrize("body", NEVER_THE_SAME.values(), ids=NEVER_THE_SAME)
+def test_a_wait_whose_state_never_repeats_is_reported(body, little_patience):
+    assert failure(run, body).message.startswith("deadlock: block ")
+
+
+def test_a_search_over_elements_that_were_polled_before_is_no_deadlock(little_patience):
+    search = "k = 0; while atomic_load(y[k]) == 0 { k += 1; } c[0] += k;"
+    assert run(f"if t == 0 {{ atomic_store(y[299], 1); var k = 0; {search} {search} }}", 1, 300)[0][0] == 598
+
+
+def test_a_count_may_end_a_wait_by_its_remainder():
+    assert run(f"var k = 0; {WAIT} && k % 1024 != 1023 {{ k += 1; }} y[i] = k;", 1)[1][0] == 1023
+
+
 def test_a_cycle_names_both_waits():
     first, second = "while atomic_load(c[1]) == 0 {}", "while atomic_load(c[0]) == 0 {}"
     error = failure(run, f"if b == 0 {{\n{first}\n}} else {{\n{second}\n}} atomic_store(c[b], 1);")
@@ -70,12 +100,17 @@ LONG = {
     "a slow writer": f"if b == 0 {{ {WAIT} {{}} }} else {{ while c[1] < 300 {{ c[1] += 1; }} atomic_add(c[0], 1); }}",
     "giving up": f"var rounds = 0; {WAIT} && rounds < 300 {{ rounds += 1; }} c[1] = rounds;",
     "giving up by a count in memory": f"if b == 0 {{ {WAIT} {{ c[1] += 1; atomic_store(c[0], c[1] / 300); }} }}",
+    "giving up by a quotient": f"var k = 0; {WAIT} && k / 100 % 4 != 3 {{ k += 1; }} c[1] = k;",
+    "giving up by chance": f"var r = u32(2); var k = 0; {WAIT} && r % 1000 != 110"
+    " { r = r * 69069 + 1; k += 1; } c[1] = k;",
+    "a late signal of its own": "var k = 0; while atomic_load(c[2 + k % 2]) == 0 && b == 0"
+    " { k += 1; if k == 300 { atomic_store(c[2], 1); } } if b == 0 { c[1] = k; }",
     "taking turns": "for k in range(b, 300, 2) { while atomic_load(c[1]) != k {} atomic_add(c[1], 1); }",
 }
 
 
 @pytest.mark.parametrize("body", LONG.values(), ids=LONG)
-def test_a_long_wait_is_no_deadlock(body):
+def test_a_long_wait_is_no_deadlock(body, little_patience):
     assert under([Schedule()], run, body)[0][1] == 300
 
 
