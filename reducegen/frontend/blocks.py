@@ -14,7 +14,7 @@ from reducegen.frontend.context import Context
 from reducegen.frontend.declarations import roots
 from reducegen.frontend.items import Broken, flatten
 from reducegen.grammar import tree
-from reducegen.ir.ops import FALSE, TRUE, Const, Operand, Value
+from reducegen.ir.ops import FALSE, TRUE, Operand, Value
 from reducegen.ir.types import BOOL
 
 
@@ -66,7 +66,7 @@ def unless_skipping(cx: Context, run: Callable[[], None], span: Span, exits: Seq
 
     b = cx.builder
     b.span = span
-    cx.budget.steps += 1 if isinstance(b.variables[cx.frame.skipping], Const) else len(b.variables) // 32
+    cx.budget.steps += 1
     b.branch(b.not_(b.variables[cx.frame.skipping]), still_running, exits=[exit.span for exit in exits])
 
 

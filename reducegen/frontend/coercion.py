@@ -246,7 +246,6 @@ def lift(
 
 
 def condition(cx: Context, node: tree.Expression) -> Operand:
-    cx.budget.steps += len(cx.builder.variables) // 32  # a branch copies and merges them all
     value = cx.value(node)
     if isinstance(value.item, Registers):
         hint = "on register arrays, use `where(mask, a, b)`, `&` and `|`; `thread.reduce_or(mask)` gives one bool"

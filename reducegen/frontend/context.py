@@ -106,12 +106,9 @@ class Context:
 
     @contextmanager
     def nested_scope(self, scope: Scope | None = None) -> Iterator[None]:
-        outer, variables = self.scope, self.builder.variables
-        count = len(variables)
+        outer = self.scope
         self.scope = scope or Scope(outer)
         try:
             yield
         finally:
             self.scope = outer
-            while len(variables) > count:
-                variables.popitem()

@@ -34,6 +34,8 @@ from reducegen.ir.ops import Const, Operand, Value
 from reducegen.ir.rewrite import is_arithmetic
 from reducegen.ir.types import F32, Scalar
 
+_LIBRARY_TEMPLATES: dict[Hashable, Template | None] = {}  # at most one for each math function and target
+
 
 def call_function(function: Function, call: Call) -> Item:
     """Register arrays that stand for scalar parameters are taken an element at a time."""
@@ -59,19 +61,27 @@ def call_function(function: Function, call: Call) -> Item:
 def call_library(cx: Context, file: str, name: str, arguments: Sequence[Located], span: Span) -> Item:
     function = cx.library(file).names[name]
     assert isinstance(function, Function)
-    return _copy_or_inline(cx, function, arguments, (), span)
+    if not all(isinstance(argument.item, Value) for argument in arguments):
+        return _copy_or_inline(cx, function, arguments, (), span)
+    return _copy_or_inline(cx, function, arguments, (), span, _LIBRARY_TEMPLATES)
 
 
 def _copy_or_inline(
-    cx: Context, function: Function, arguments: Sequence[Located], generics: Sequence[Located], span: Span
+    cx: Context,
+    function: Function,
+    arguments: Sequence[Located],
+    generics: Sequence[Located],
+    span: Span,
+    templates: dict[Hashable, Template | None] | None = None,
 ) -> Item:
+    templates = cx.templates if templates is None else templates
     parts = [leaf for argument in arguments for leaf in leaves(argument.item)]
     values = [part for part in parts if isinstance(part, Value)]
     if values and all(isinstance(part, Operand | Literal) for part in parts):
         key = (function.definition, *(_key(given.item) for given in (*arguments, *generics)))
-        if key not in cx.templates:
-            cx.templates[key] = _template(cx, function, arguments, generics, span)
-        if template := cx.templates[key]:
+        if key not in templates:
+            templates[key] = _template(cx, function, arguments, generics, span)
+        if template := templates[key]:
             cx.budget.steps += len(template.body.ops)
             return template.instantiate(cx.builder, values)
     return _inline(cx, function, arguments, generics, span)

@@ -111,7 +111,7 @@ def _count(cx: Context, node: tree.For, bounds: Sequence[Operand], counters: lis
 def _repeat(cx: Context, body: tree.Body, one_round: Callable[[], Operand], *extra: Variable) -> None:
     b, frame = cx.builder, cx.frame
     nodes = tree.descendants(body)
-    cx.budget.steps += (len(nodes) + len(b.variables)) // 8
+    cx.budget.steps += len(nodes) // 8
     if cx.open_loops == limits.LOOP_NESTING:
         raise LimitError(f"loops nest at most {limits.LOOP_NESTING} deep", body.span)
     exits = [node.span for node in nodes if isinstance(node, tree.Exit) and node.keyword != "continue"]

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import count
+from operator import attrgetter
 from typing import Literal
 
 from reducegen import limits
@@ -43,18 +45,44 @@ _MOVES = frozenset({Opcode.SELECT, Opcode.CONVERT, Opcode.BITCAST, Opcode.COPY})
 _RIGHT_IDENTITIES = {Opcode.ADD: 0, Opcode.SUB: 0, Opcode.OR: 0, Opcode.XOR: 0, Opcode.SHL: 0, Opcode.SHR: 0}
 _RIGHT_IDENTITIES |= {Opcode.MUL: 1, Opcode.DIV: 1}
 
+_clock = count()
+
 
 class Variable:
     """A mutable scalar. `Builder.variables` holds its value at the point being built."""
 
-    __slots__ = ()
+    __slots__ = ("birth",)
+
+    def __init__(self) -> None:
+        self.birth = next(_clock)
+
+
+class Variables(dict[Variable, Operand]):
+    """The values set in one region. Others are read from the regions around it, so that a branch copies nothing."""
+
+    __slots__ = ("birth", "outer")
+
+    def __init__(self, outer: Variables | None = None) -> None:
+        self.birth, self.outer = next(_clock), outer
+
+    def __missing__(self, variable: Variable) -> Operand:
+        region = self.outer
+        while region is not None:
+            if variable in region:
+                return region[variable]
+            region = region.outer
+        raise KeyError(variable)
+
+    def outer_ones(self) -> list[Variable]:
+        """Those that are set here, but were made before the region."""
+        return [variable for variable in self if variable.birth < self.birth]
 
 
 @dataclass(slots=True)
 class Arm:
     """One side of a branch, while it is being built."""
 
-    variables: dict[Variable, Operand]
+    variables: Variables
     ops: list[Op] = field(default_factory=list)
 
 
@@ -62,7 +90,7 @@ class Builder:
     def __init__(self, span: Span) -> None:
         self.span = span  # given to each new operation
         self.ops: list[Op] = []
-        self.variables: dict[Variable, Operand] = {}
+        self.variables = Variables()
         self.definitions: dict[Operand, Op] = {}
         self.branch_free = False  # use selects for arms of any length
 
@@ -240,7 +268,7 @@ class Builder:
         return variable
 
     def arm(self) -> Arm:
-        return Arm(dict(self.variables))
+        return Arm(Variables(self.variables))
 
     @contextmanager
     def inside(self, arm: Arm) -> Iterator[None]:
@@ -262,8 +290,8 @@ class Builder:
     ) -> list[Operand]:
         """Emits the branch between two arms. Each pair of yields gives a result, and the variables are merged."""
         first, second = then.variables, otherwise.variables
-        touched = [(v, old) for v, old in self.variables.items() if first[v] is not old or second[v] is not old]
-        changed = [v for v, old in touched if not first[v] == second[v] == old]
+        touched = sorted({*first.outer_ones(), *second.outer_ones()}, key=attrgetter("birth"))
+        changed = [v for v in touched if not first[v] == second[v] == self.variables[v]]
         pairs = [*yields, *((first[v], second[v]) for v in changed)]
         both = then.ops + otherwise.ops
         if (self.branch_free or len(both) <= _CHEAP_ARM) and all(map(_can_speculate, both)):
@@ -304,10 +332,11 @@ class Builder:
     def loop(self, body: Callable[[], Operand], carried: Sequence[Variable], exits: Sequence[Span] = ()) -> None:
         """Builds a loop whose body changes only the `carried` variables, and returns whether to go round again."""
         parameters = {variable: Value(self.variables[variable].type) for variable in carried}
-        inner = Arm(self.variables | parameters)
+        inner = self.arm()
+        inner.variables.update(parameters)
         with self.inside(inner):
             again = body()
-        assert all(v in parameters or inner.variables[v] == value for v, value in self.variables.items())
+        assert all(v in parameters or inner.variables[v] == self.variables[v] for v in inner.variables.outer_ones())
         results = tuple(Value(parameter.type) for parameter in parameters.values())
         yields = (again, *(inner.variables[variable] for variable in parameters))
         initial = tuple(self.variables[variable] for variable in parameters)
