@@ -59,24 +59,26 @@ def test_a_race_that_steers_no_collective_is_not_called_a_divergence(run):
     assert not isinstance(error, DivergenceError)
 
 
-CHANGING = """kernel k(c: inout i32[1], y: out i32[128]) grid(1) block(128) {{
+CHANGING = """kernel k(c: inout i32[1], z: i32, y: out i32[128]) grid(1) block(128) {{
     shared s: i32[1]; var r = 0;
     if thread_id.x == 0 {{ s[0] = 0; }} block.barrier();
     {} {{
-        atomic_add({}[0], 1); r = block.reduce_all_add(1);
+        atomic_add({}, 1); r = block.reduce_all_add(1);
     }}
     y[thread_id.x] = r;
 }}"""
 
 
 @pytest.mark.parametrize(("head", "array"), [("if c[0] == 0", "c"), ("while s[0] < 200", "s")])
+@pytest.mark.parametrize(("index", "verdict"), [("0", "under divergent control"), ("z", "error: race: ")])
 @pytest.mark.parametrize("command", ["run", "check"])
-def test_the_commands_refuse_it(command, head, array, tmp_path):
-    (file := tmp_path / "k.rk").write_text(CHANGING.format(head, array))
+def test_the_commands_refuse_it(command, index, verdict, head, array, tmp_path):
+    """Of the inputs that `check` makes up, only some have a zero in `c`."""
+    (file := tmp_path / "k.rk").write_text(CHANGING.format(head, f"{array}[{index}]"))
     np.save(tmp_path / "c.npy", np.zeros(1, "i4"))
-    result = cli(command, file, *[f"c={tmp_path / 'c.npy'}"] * (command == "run"), "--device", "cpu")
+    result = cli(command, file, "z=0", *[f"c={tmp_path / 'c.npy'}"] * (command == "run"), "--device", "cpu")
     assert result.status == 1
-    assert all(f"k.rk:{line}:" in result.out + result.err for line in (4, 5))
+    assert all(text in result.out + result.err for text in (verdict, "k.rk:4:", "k.rk:5:"))
 
 
 def test_another_block_may_not_change_the_condition(run):

@@ -92,6 +92,27 @@ def test_a_scope_must_hold_both_threads(scope, receiver, needed):
             assert f"give both `scope={needed}`" in failure(message_passing, *texts, receiver, clauses).hint
 
 
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize(("scope", "distance"), [("block", 32), ("cluster", 64), ("grid", 64)])
+@pytest.mark.parametrize("by_fences", [False, True])
+def test_many_pairs_pass_messages(device, scope, distance, by_fences):
+    """The receiver has read the data's neighbour before, so a cache may hold the old value."""
+    fence, release, acquire = (
+        (f"fence(scope={scope});", "relaxed", "relaxed") if by_fences else ("", "release", "acquire")
+    )
+    source = f"""kernel k(data: inout i32[n, 2], flag: inout i32[n], y: out i32[n]) grid(n / 64) block(64) cluster(2) {{
+        let (i, peer) = (global_id.x, global_id.x ^ {distance});
+        let neighbour = data[peer, 1];
+        data[i, 0] = i32(i) + 1;
+        {fence} atomic_store(flag[i], 1, order={release}, scope={scope});
+        while atomic_load(flag[peer], order={acquire}, scope={scope}) == 0 {{}} {fence}
+        y[i] = data[peer, 0] + neighbour;
+    }}"""
+    count = 1 << 20 if device == "cuda" else 128
+    y = Runner(device, "sm_90").compile(source).k(*zeros((count, 2), count))
+    assert np.array_equal(y, (np.arange(count) ^ distance) + 1)
+
+
 def test_atomics_for_one_block_race_with_another_blocks():
     source = "kernel k(c: inout i32[2]) grid(2) block(32) { atomic_add(c[block_id.x], 1, scope=block); }"
     counts = np.zeros(2, "i4")
