@@ -67,6 +67,8 @@ MESSAGES = {
     "a sender's fence for the block": (f"fence(scope=block); {RELAXED_STORE}", ACQUIRE, False),
     "a receiver's fence for the block": (RELEASE, f"{RELAXED_WAIT} fence(scope=block);", False),
     "a relaxed relay": (RELEASE, "while atomic_load(flag[1], order=acquire) == 0 {}", False),
+    "a swap that fails": ("atomic_cas(flag[0], 7, 1, order=release); atomic_add(flag[0], 1);", ACQUIRE, False),
+    "an update that is not read": (RELEASE, "atomic_add(flag[0], 0); fence();", False),
     "no wait": (RELEASE, "atomic_load(flag[1], order=acquire);", False),
 }
 
