@@ -39,6 +39,8 @@ def call_chain(count, step):
 # Each has a usual size. The compiler takes ten times that.
 GROWING = {
     "statements": (200, lambda n: kernel(lines(n, "v = fma(v, x[i + @], @.5);"))),
+    "updates": (200, lambda n: kernel("let p = i32(v);" + lines(n, "y[thread_id.x + @ * p] += v;"))),
+    "guarded updates": (100, lambda n: kernel("let p = i32(v);" + lines(n, "if i + @ * p < n { y[i + @ * p] += v; }"))),
     "integer sums": (50, lambda n: kernel(lines(n, "v += f32(i32(x[i + @]) + 1);"))),
     "branches": (50, lambda n: kernel(lines(n, "if v > @ { v = x[i + @]; }"))),
     "loops": (10, lambda n: kernel(lines(n, "for j in range(@, n, 64) { v += x[j]; }"))),

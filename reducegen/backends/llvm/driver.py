@@ -69,8 +69,8 @@ def _binding() -> Any:
 
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    # Straight-line strength reduction compares every address with every earlier one. Only GPU targets run it.
-    llvm.set_option("reducegen", "-opt-disable=slsr")
+    # These compare every address with every earlier one; `offsets` does their work. Only GPU targets run them.
+    llvm.set_option("reducegen", "-opt-disable=slsr,nary-reassociate")
     return llvm
 
 

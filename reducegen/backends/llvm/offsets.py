@@ -1,12 +1,13 @@
 """An element's offset in its array, as a sum whose terms neighbouring accesses share.
 
-`x[r + 1, c]` is `r * size + c`, and then one more `size`. LLVM's straight-line strength reduction would find that, but
-in a time that grows with the cube of the number of accesses, and so is off.
+`x[r + 1, c]` is `r * size + c`, and then one more `size`. LLVM has two passes that would find that, but their time
+grows with the square of the number of accesses or worse, and `driver` turns them off.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial, reduce
 
 from reducegen.backends.llvm.text import FunctionWriter, Typed
 from reducegen.ir.ops import Compute, Const, Opcode
@@ -47,20 +48,15 @@ class Offsets:
         return starts + steps
 
     def row_major(self, indices: Sequence[Typed], shape: Sequence[Typed]) -> list[Typed]:
-        w, (*leading, last) = self.w, indices
-        starts, steps = [], []
-        for axis, index in enumerate(leading):
-            start, step = self._start_and_step(index)
-            starts.append(start)
-            if step:
-                steps.append(w.binary("mul", self._product(shape[axis + 1 :]), step))
-        offset, *others = *starts, last
-        for index, size in zip(others, shape[1:], strict=True):
-            offset = w.binary("add", w.binary("mul", offset, size), index)
-        return [offset, *steps]
-
-    def _product(self, sizes: Sequence[Typed]) -> Typed:
-        return sizes[0] if len(sizes) == 1 else self.w.binary("mul", sizes[0], self._product(sizes[1:]))
+        w, (starts, steps) = self.w, zip(*map(self._start_and_step, indices), strict=True)
+        offset = starts[0]
+        for start, size in zip(starts[1:], shape[1:], strict=True):
+            offset = w.binary("add", w.binary("mul", offset, size), start)
+        scaled = partial(reduce, partial(w.binary, "mul"))
+        return [
+            offset,
+            *(scaled(shape[axis + 1 :], Typed("i64", str(step))) for axis, step in enumerate(steps) if step),
+        ]
 
     def _start_and_step(self, index: Typed) -> tuple[Typed, int]:
         if (narrow := self._widened.get(index)) in self._steps:
