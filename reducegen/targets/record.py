@@ -29,7 +29,7 @@ _MEANINGS = {
     Feature.FAST_F64_MMA: "f64 matrix products, on chips built for f64",
     Feature.NAN_MINMAX: "f32 min and max that pass NaN on, in one instruction",
     Feature.ATOMIC_F64: "`atomic_add` on f64",
-    Feature.SCOPED_FENCE: "a fence that is cheaper than a sequentially consistent one",
+    Feature.SCOPED_FENCE: "PTX atomics and fences that name their order and scope",
     Feature.CLUSTERS: "`cluster(n)` with more than one block",
     Feature.DPP: "moves between fixed lanes that ride on the instruction that uses them",
     Feature.ROW_BCAST: "DPP moves across rows of 16 lanes; AMD targets without them use `permlanex16`",
