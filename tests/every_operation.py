@@ -49,17 +49,17 @@ def scalars(type):
 
 
 def memory(type):
-    """Runs of neighbours, a shared array and a scalar argument."""
+    """Vectors, a shared array and a scalar argument."""
     count = 16 // DTYPES[type].itemsize
     return f"""kernel memory_{type}(x: {type}[n], fill: {type}, y: out {type}[n])
     grid(ceil_div(n, {128 * count})) block(128) {{
         shared tile: {type}[128];
         let i = global_id.x * {count};
-        var run = x.load<{count}>(i, fill=fill);
-        tile[thread_id.x] = run[0];
+        var vector = x.load<{count}>(i, fill=fill);
+        tile[thread_id.x] = vector[0];
         block.barrier();
-        run[0] = tile[127 - thread_id.x];
-        y.store(i, run);
+        vector[0] = tile[127 - thread_id.x];
+        y.store(i, vector);
     }}"""
 
 

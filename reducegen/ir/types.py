@@ -82,16 +82,22 @@ class Scalar:
         if not self.is_float:
             return int(number) & ((1 << self.bits) - 1)
         rounded = self._round(number)
-        if self.struct_format is None:  # the high bits of an f32
-            return F32.encode(rounded) >> (32 - self.bits)
+        if self.struct_format is None:
+            return self._longer.encode(rounded) >> (self._longer.bits - self.bits)
         return int.from_bytes(struct.pack(f"<{self.struct_format}", rounded), "little")
 
     def decode(self, bits: int) -> Number:
         if self.struct_format is None:
-            return F32.decode(bits << (32 - self.bits))
+            return self._longer.decode(bits << (self._longer.bits - self.bits))
         if self.is_float:
             return float(struct.unpack(f"<{self.struct_format}", bits.to_bytes(self.bytes, "little"))[0])
         return bits - (1 << self.bits) if bits > self.highest else bits
+
+    @cached_property
+    def _longer(self) -> Scalar:
+        """The float with the same exponent, whose high bits this one is: f32 for bf16."""
+        (longer,) = (each for each in (F16, F32) if each.bits - each.precision == self.bits - self.precision)
+        return longer
 
     def _round(self, number: Number) -> float:
         """Rounds in integer arithmetic, so that a large integer is not first rounded to a Python float."""

@@ -43,8 +43,8 @@ from reducegen.passes.choose import Chooser
 from reducegen.passes.fusion import can_fuse
 from reducegen.passes.options import Options
 from reducegen.passes.recipes import EMITTERS
-from reducegen.passes.recipes.exchange import exchange
 from reducegen.passes.recipes.lanes import Lanes, Values
+from reducegen.passes.recipes.shuffles import shuffle_as_written
 from reducegen.passes.request import Request
 
 _AS_WRITTEN = Choice(Candidate("raw", "the source spells out this instruction"))
@@ -139,7 +139,9 @@ class _Lowering(Editor):
             case Collective():
                 self._lower_batch([op])
             case ShuffleCall():
-                self._site([op], operands[:-1], lambda values: exchange(self.lanes, op.mode, [*values, operands[-1]]))
+                self._site(
+                    [op], operands[:-1], lambda values: shuffle_as_written(self.lanes, op.mode, [*values, operands[-1]])
+                )
             case Vote():
                 self._site([op], operands, lambda values: list(Rewriter(self.builder).rewrite(op, values)))
             case _:

@@ -1,4 +1,4 @@
-"""Keeps runs of 16-bit floats two to a register, from a load and across branches and loops.
+"""Keeps vectors of 16-bit floats two to a register, from a load and across branches and loops.
 
 LLVM would split them straight after the load. That doubles their registers, and makes the thread wait for the load.
 """
@@ -61,8 +61,8 @@ def joined_types(types: Sequence[str]) -> list[str]:
 
 def _layout(types: Sequence[str]) -> list[tuple[str, bool]]:
     layout = []
-    for type, run in groupby(types):
-        count = len(list(run))
+    for type, alike in groupby(types):
+        count = len(list(alike))
         pairs = count // 2 if type in _HALVES else 0
         layout += [(type, True)] * pairs + [(type, False)] * (count - 2 * pairs)
     return layout

@@ -90,9 +90,8 @@ class _KernelEmitter(RegionEmitter):
         kernel, module, w = self.kernel, self.module, self.w
         scalars = [item.value for item in kernel.launch_parameters if isinstance(item, Argument)]
         self.values.update((value, self.memory.argument(at, value.type)) for at, value in enumerate(scalars))
-        if (
-            kernel.threads % self.target.subgroup_size
-        ):  # Mesa 22's lavapipe runs loops for the lanes that the last subgroup lacks
+        # Mesa 22's lavapipe runs loops for the lanes that the last subgroup lacks.
+        if kernel.threads % self.target.subgroup_size:
             self.enters_loops = w.binary("OpULessThan", self._rank(), module.u32(kernel.threads))
         self.region(kernel.prologue)
         self.region(kernel.body)

@@ -36,8 +36,8 @@ class Memory:
     def argument(self, position: int, type: Scalar) -> Id:
         """Each scalar has eight bytes of the first buffer."""
         variable = self._buffer("scalars", 0, U64, 1, "NonWritable")
-        pointer = self._chain("StorageBuffer", self.module.held(U64), variable, self.module.u32(position))
-        word = self.w.let(self.module.held(U64), "OpLoad", pointer)
+        pointer = self._chain("StorageBuffer", self.module.register_type(U64), variable, self.module.u32(position))
+        word = self.w.let(self.module.register_type(U64), "OpLoad", pointer)
         return self._convert(word, U64, BOOL) if type is BOOL else self.w.resize(word, type)
 
     def offset(self, array: Array, indices: Sequence[Id]) -> Id:
@@ -70,7 +70,9 @@ class Memory:
             if width == 1:
                 values.append(whole)
             else:
-                values += (w.let(self.module.held(stored), "OpCompositeExtract", whole, at) for at in range(width))
+                values += (
+                    w.let(self.module.register_type(stored), "OpCompositeExtract", whole, at) for at in range(width)
+                )
         return [self._convert(value, stored, array.element) for value in values]
 
     def store(self, array: Array, offset: Id, values: Sequence[Id]) -> None:
@@ -85,7 +87,7 @@ class Memory:
         return self.module.u32(_ORDERS[order] | _BUFFERS | _SHARED_MEMORY if order in _ORDERS else 0)
 
     def atomic_load(self, op: Load, offset: Id) -> Id:
-        type = self.module.held(op.array.element)
+        type = self.module.register_type(op.array.element)
         return self.w.let(type, "OpAtomicLoad", *self._atomic_place(op, offset), self.semantics(op.order))
 
     def atomic_store(self, op: Store, offset: Id, value: Id) -> None:
@@ -123,7 +125,7 @@ class Memory:
             length = max(1, math.prod(size.bits for size in array.shape if isinstance(size, Const)))
             # Drivers check the bounds of buffers only, and a stray index here can end the process.
             offset = native_operation(w, Opcode.MIN, U32, U32, [offset, module.u32(length - 1)])
-            return self._chain("Workgroup", module.held(stored), self._shared(array, length), offset)
+            return self._chain("Workgroup", module.register_type(stored), self._shared(array, length), offset)
         if width > 1:
             offset = w.binary("OpShiftRightLogical", offset, module.u32(width.bit_length() - 1))
         # Without `Coherent`, a barrier or a fence does not make another thread's store visible.
@@ -148,7 +150,7 @@ class Memory:
         return self._variable((binding, width), name, "StorageBuffer", block, *decorations)
 
     def _shared(self, array: Array, length: int) -> str:
-        item = self.module.held(_stored(array))
+        item = self.module.register_type(_stored(array))
         type = self.module.declare(f"{item}_array{length}", f"OpTypeArray {item} {self.module.u32(length)}")
         return self._variable(array, array.name, "Workgroup", type)
 

@@ -45,10 +45,10 @@ class RegionEmitter:
         name = f"%{source}_to_{result}" if opcode is Opcode.CONVERT else f"%{opcode}_{source}"
         if name not in module.functions:
             module.names.append(f'OpName {name} "{name[1:]}"')
-            callee = FunctionWriter(module, name, module.held(result), [operand.type for operand in operands])
+            callee = FunctionWriter(module, name, module.register_type(result), [operand.type for operand in operands])
             callee.finish(*RegionEmitter(callee).region(routine, callee.parameters))
         w.float_widths |= module.functions[name].float_widths
-        return w.let(module.held(result), "OpFunctionCall", name, *operands)
+        return w.let(module.register_type(result), "OpFunctionCall", name, *operands)
 
     def branch(
         self, condition: Id, then: Callable[[], Sequence[Id]], otherwise: Callable[[], Sequence[Id]] = tuple

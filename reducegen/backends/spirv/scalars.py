@@ -61,7 +61,7 @@ def native_operation(
     if opcode in _LOGICAL:
         return w.binary(_LOGICAL[opcode], *operands)
     value = _integer(w, opcode, U32, [_convert(w, operand, BOOL, U32) for operand in operands])
-    return value if value.type == w.module.held(BOOL) else _convert(w, value, U32, BOOL)
+    return value if value.type == w.module.register_type(BOOL) else _convert(w, value, U32, BOOL)
 
 
 def _float(w: FunctionWriter, opcode: Opcode, type: Scalar, operands: Sequence[Id], may_fuse: bool) -> Id:
@@ -72,7 +72,7 @@ def _float(w: FunctionWriter, opcode: Opcode, type: Scalar, operands: Sequence[I
         value = w.binary(_FLOAT[opcode], *floats)
         if not may_fuse:
             w.module.decorations.append(f"OpDecorate {value} NoContraction")
-    return w.let(w.module.held(type), "OpBitcast", value)
+    return w.let(w.module.register_type(type), "OpBitcast", value)
 
 
 def _as_float(w: FunctionWriter, value: Id, type: Scalar) -> Id:
@@ -89,7 +89,7 @@ def _integer(w: FunctionWriter, opcode: Opcode, type: Scalar, operands: Sequence
             is_less = _integer(w, Opcode.LT, type, operands)
             return w.select(is_less, *(operands if opcode is Opcode.MIN else operands[::-1]))
         case Opcode.LE:
-            return w.let(w.module.held(BOOL), "OpLogicalNot", _integer(w, Opcode.LT, type, operands[::-1]))
+            return w.let(w.module.register_type(BOOL), "OpLogicalNot", _integer(w, Opcode.LT, type, operands[::-1]))
         case Opcode.LT if type is I64:
             return _is_less_by_halves(w, operands)
         case Opcode.REM if type.is_signed:  # Vulkan leaves OpSRem of a negative number undefined
@@ -138,11 +138,11 @@ def _convert(w: FunctionWriter, value: Id, source: Scalar, result: Scalar) -> Id
         return w.binary("OpINotEqual", value, module.constant(Const(source, 0)))
     if source.is_float:
         opcode = "OpConvertFToS" if result.is_signed else "OpConvertFToU"
-        whole = w.let(module.held(result if result.bits == 64 else U32), opcode, _as_float(w, value, source))
+        whole = w.let(module.register_type(result if result.bits == 64 else U32), opcode, _as_float(w, value, source))
         return w.resize(whole, result)
     if not result.is_float:
         return w.resize(value, result, extend)
     w.float_widths.add(result.bits)
     value = value if source.bits == 64 else w.resize(value, U32, extend)
     converted = w.let(module.float(result), "OpConvertSToF" if source.is_signed else "OpConvertUToF", value)
-    return w.let(module.held(result), "OpBitcast", converted)
+    return w.let(module.register_type(result), "OpBitcast", converted)

@@ -114,11 +114,11 @@ class Format:
 
 
 class Float:
-    """A float, seen through its bits. Those of an f16 or a bf16 are held in a u32."""
+    """A float, seen through its bits. Those of a narrow one are widened to a u32."""
 
     def __init__(self, value: Term) -> None:
         self.value, self.type, self.format = value, value.type, Format(value.type)
-        self.bits = value.viewed(self.format.word).to(U32 if value.type.is_half else self.format.word)
+        self.bits = value.viewed(self.format.word).to(U32 if value.type.is_narrow_float else self.format.word)
         self.sign = self.bits & self.format.sign
         self.magnitude = self.bits ^ self.sign
         self.is_negative = self.sign.differs(0)

@@ -22,7 +22,7 @@ from reducegen.ir.types import U32, Scalar
 class DriverWorkarounds:
     def __init__(self, code: RegionEmitter, grid_dim: Id, block_id: Id) -> None:
         self.code, self.w = code, code.w
-        w, word = code.w, code.module.held(U32)
+        w, word = code.w, code.module.register_type(U32)
         self._zeros: list[Id] = []  # one for each side of an operation, since the same on both could cancel
         for axis in (0, 1):
             size, place = (w.let(word, "OpCompositeExtract", vector, axis) for vector in (grid_dim, block_id))

@@ -63,8 +63,7 @@ class ModuleWriter:
             self.decorations += (f"OpDecorate {name} {decoration}" for decoration in decorations)
         return name
 
-    def held(self, type: Scalar) -> str:
-        """The type in which a scalar is held."""
+    def register_type(self, type: Scalar) -> str:
         if type is BOOL:
             return self.declare("%bool", "OpTypeBool")
         return self._number(f"u{type.bits}", f"OpTypeInt {type.bits} 0")
@@ -73,14 +72,14 @@ class ModuleWriter:
         return self._number(type.name, f"OpTypeFloat {type.bits}")
 
     def vector(self, type: Scalar, count: int) -> str:
-        part = self.held(type)
+        part = self.register_type(type)
         return part if count == 1 else self.declare(f"{part}x{count}", f"OpTypeVector {part} {count}")
 
     def pointer(self, storage: str, type: str) -> str:
         return self.declare(f"{type}_in_{storage}", f"OpTypePointer {storage} {type}")
 
     def constant(self, value: Const) -> Id:
-        type = self.held(value.type)
+        type = self.register_type(value.type)
         if value.type is BOOL:
             word = str(bool(value.bits))
             return Id(type, self.declare(f"%{word.lower()}", f"OpConstant{word} {type}"))
@@ -123,11 +122,11 @@ class FunctionWriter:
 
     def binary(self, opcode: str, left: Id, right: Id) -> Id:
         is_test = "Equal" in opcode or "Than" in opcode
-        return self.let(self.module.held(BOOL) if is_test else left.type, opcode, left, right)
+        return self.let(self.module.register_type(BOOL) if is_test else left.type, opcode, left, right)
 
     def select(self, condition: Id, chosen: Id, other: Id) -> Id:
         return self.let(chosen.type, "OpSelect", condition, chosen, other)
 
     def resize(self, value: Id, type: Scalar, opcode: str = "OpUConvert") -> Id:
-        held = self.module.held(type)
-        return value if value.type == held else self.let(held, opcode, value)
+        wanted = self.module.register_type(type)
+        return value if value.type == wanted else self.let(wanted, opcode, value)

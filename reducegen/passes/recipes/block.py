@@ -1,8 +1,8 @@
 """Block reductions and scans, with one barrier.
 
-Each subgroup works out its total by its own best recipe, and publishes it. After the barrier, every subgroup combines
-those totals for itself, so nothing has to be handed back. The recipes differ in how that second step is spread
-over the lanes. Fused reductions share the barrier.
+Each subgroup works out its total by its own best recipe, and writes it to shared memory. After the barrier, every
+subgroup combines those totals for itself, so nothing has to be handed back. The recipes differ in how that second step
+is spread over the lanes. Fused reductions share the barrier.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ def gather(lanes: Lanes, request: Request, values: Values) -> Values:
     return _flat(
         [
             combine_all(lanes.b, monoid, slots.read(Const(I32, 0), lanes.subgroups))
-            for monoid, slots in zip(request.monoids, _publish_totals(lanes, request, values), strict=True)
+            for monoid, slots in zip(request.monoids, _write_totals(lanes, request, values), strict=True)
         ]
     )
 
@@ -40,7 +40,7 @@ def spread(log2_each: int, lanes: Lanes, request: Request, values: Values) -> Va
     exists = TRUE if lanes.subgroups == 1 << request.log2_size else b.lt(first, lanes.subgroups)
     parts = [
         _read_or_identity(lanes, monoid, slots, exists, first, 1 << log2_each)
-        for monoid, slots in zip(request.monoids, _publish_totals(lanes, request, values), strict=True)
+        for monoid, slots in zip(request.monoids, _write_totals(lanes, request, values), strict=True)
     ]
     # A forced `redux` is for the first step: these groups are narrow.
     second = replace(request, strategy=Strategy.AUTO) if request.strategy is Strategy.REDUX else request
@@ -55,7 +55,7 @@ def _needs_padding_by_user(lanes: Lanes, request: Request) -> bool:
 def padded(lanes: Lanes, request: Request, values: Values) -> Values:
     """Lane `l` takes subgroup `l`'s total, the rest take the identity, and the whole subgroup reduces again."""
     b, parts = lanes.b, []
-    for monoid, slots in zip(request.monoids, _publish_totals(lanes, request, values), strict=True):
+    for monoid, slots in zip(request.monoids, _write_totals(lanes, request, values), strict=True):
         if monoid.name in ("add", "xor"):
             exists = TRUE if lanes.subgroups == lanes.size else b.lt(lanes.lane(), lanes.subgroups)
             parts.append(_read_or_identity(lanes, monoid, slots, exists, lanes.lane(), 1))
@@ -65,14 +65,14 @@ def padded(lanes: Lanes, request: Request, values: Values) -> Values:
 
 
 def scan(lanes: Lanes, request: Request, values: Values) -> Values:
-    """Goes on with the subgroup scan's rounds: each bit of the subgroup's id stands for a run of earlier ones."""
+    """Goes on with the subgroup scan's rounds: each bit of the subgroup's id stands for a group of earlier ones."""
     b, monoid = lanes.b, request.monoid
     totals, slots = _scan_subgroups(lanes, request, values)
     is_empty = b.eq(lanes.lane(), 0) if request.kind is Kind.EXCLUSIVE and not monoid.builtin else FALSE
-    for run in (1 << level for level in range(request.log2_size)):
-        takes = b.ne(b.and_(lanes.subgroup_id(), run), 0)
+    for count in (1 << level for level in range(request.log2_size)):
+        takes = b.ne(b.and_(lanes.subgroup_id(), count), 0)
         before = combine_all(
-            lanes.b, monoid, slots.read(b.select(takes, b.and_(lanes.subgroup_id(), -2 * run), 0), run)
+            lanes.b, monoid, slots.read(b.select(takes, b.and_(lanes.subgroup_id(), -2 * count), 0), count)
         )
         kept = b.select_each(b.and_(takes, is_empty), before, totals) if is_empty != FALSE else totals
         totals = lanes.combine_if(b.and_(takes, b.not_(is_empty)), monoid, before, totals, kept)
@@ -90,14 +90,14 @@ def scan_by_reduction(lanes: Lanes, request: Request, values: Values) -> Values:
     return combine(lanes.b, request.monoid, before, totals)
 
 
-def _publish_totals(lanes: Lanes, request: Request, values: Values) -> list[Slots]:
-    b, published = lanes.b, []
+def _write_totals(lanes: Lanes, request: Request, values: Values) -> list[Slots]:
+    b, written = lanes.b, []
     totals = _in_subgroups(lanes, request, Kind.REDUCE, lanes.log2_size, request.split(values))
     for monoid, total in zip(request.monoids, totals, strict=True):
-        published.append(Slots(lanes, monoid, lanes.subgroups))
-        published[-1].publish(b.eq(lanes.lane(), 0), lanes.subgroup_id(), total)
+        written.append(Slots(lanes, monoid, lanes.subgroups))
+        written[-1].write(b.eq(lanes.lane(), 0), lanes.subgroup_id(), total)
     b.emit(Barrier(for_scratch=True, span=b.span))
-    return published
+    return written
 
 
 def _scan_subgroups(lanes: Lanes, request: Request, values: Values) -> tuple[Values, Slots]:
@@ -105,7 +105,7 @@ def _scan_subgroups(lanes: Lanes, request: Request, values: Values) -> tuple[Val
     b, monoid = lanes.b, request.monoid
     (totals,) = _in_subgroups(lanes, request, Kind.INCLUSIVE, lanes.log2_size, [values])
     slots = Slots(lanes, monoid, lanes.subgroups)
-    slots.publish(b.eq(lanes.lane(), lanes.size - 1), lanes.subgroup_id(), totals)
+    slots.write(b.eq(lanes.lane(), lanes.size - 1), lanes.subgroup_id(), totals)
     if request.kind is Kind.EXCLUSIVE:
         first = b.select_each(b.eq(lanes.subgroup_id(), 0), empty_total(monoid), monoid.identity)
         own = [b.convert(value, type) for value, type in zip(values, monoid.types, strict=True)]

@@ -17,7 +17,7 @@ from reducegen.passes.recipes.redux import extreme_words, in_groups
 from reducegen.passes.request import Request
 from reducegen.passes.words import from_words, to_words
 
-# Adding this to the bits carries each run of NaNs over to the start of the other sign.
+# Adding this to the bits carries the NaNs of each sign over to the start of the other sign.
 _NANS_OF_ONE_SIGN = (1 << 23) - 1
 # For each operator: a reduction of the plain bits, and one of the turned bits. One or the other finds the answer.
 _SIGN_PAIRS = {

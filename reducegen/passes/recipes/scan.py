@@ -1,4 +1,4 @@
-"""Subgroup scans. In each round, the upper half of a group puts the lower half's total on its left.
+"""Sklansky scans of a subgroup. In each round, the upper half of a group puts the lower half's total on its left.
 
     lane     0    1      2          3
     round 1  0    0+1    2          2+3

@@ -16,7 +16,7 @@ class Slots:
         self.stride = padded_for_wide_access(word_count(self.types))
         self.array, self.base = lanes.scratch(self.stride << (count - 1).bit_length())
 
-    def publish(self, condition: Operand, slot: Operand, values: Values) -> None:
+    def write(self, condition: Operand, slot: Operand, values: Values) -> None:
         b, words = self.lanes.b, to_words(self.lanes.b, values)
         words += [Const(U32, 0)] * (self.stride - len(words))
         for at in range(0, self.stride, WIDEST_ACCESS):

@@ -1,4 +1,4 @@
-"""Shuffle trees. All of them combine neighbours first, the lower lane on the left, so all give the same bits.
+"""Butterfly trees of shuffles. All combine neighbours first, the lower lane on the left, so all give the same bits.
 
 lane     0      1      2      3
 round 1  0+1    0+1    2+3    2+3      partner = lane ^ 1
@@ -68,7 +68,7 @@ def wide_tree(levels_at_once: int, lanes: Lanes, request: Request, values: Value
 
 
 def transpose(lanes: Lanes, request: Request, values: Values) -> Values:
-    """One tree for several values: a lane hands its partner half of them, and takes the other half off it.
+    """Recursive halving, for several values: a lane hands its partner half of them, and takes the other half off it.
 
     lane     0        1        2        3
     start    a b c d  a b c d  a b c d  a b c d

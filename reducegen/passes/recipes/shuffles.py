@@ -7,7 +7,7 @@ from reducegen.ir.types import U32
 from reducegen.passes.recipes.lanes import Lanes, Values
 
 
-def exchange(lanes: Lanes, mode: ShuffleMode, operands: Values) -> Values:
+def shuffle_as_written(lanes: Lanes, mode: ShuffleMode, operands: Values) -> Values:
     b, (*values, source) = lanes.b, operands
     if mode in (ShuffleMode.INDEX, ShuffleMode.XOR):
         source = b.and_(source, lanes.size - 1)
