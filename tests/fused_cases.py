@@ -9,6 +9,8 @@ from unittest import mock
 
 import numpy as np
 
+from oracle import DTYPES, assert_same
+from reducegen import fuse, ops
 from reducegen.fusion import choose
 from reducegen.fusion.schedules.schedule import Schedule
 
@@ -132,3 +134,48 @@ def _transposing(rng, nest):
 def random_schedules(rng):
     with mock.patch.object(choose, "choose", lambda nest, machine: random_schedule(rng, nest, machine)):
         yield
+
+
+def compose(f, g):
+    """Of maps x -> a * x + b. It does not commute, and with floats its identity is not exact."""
+    return g[0] * f[0], g[0] * f[1] + g[1]
+
+
+def compose_stacked(f, g):
+    return np.stack(compose(f, g))
+
+
+def sums(x, axes):
+    return x.sum(axes), x.argmax(axes[0]), x.min(axes)
+
+
+def centred(x, axes):
+    """Three passes."""
+    rest = x - x.max(axes, keepdims=True)
+    return rest * (rest * rest).sum(axes, keepdims=True), rest.sum(axes)
+
+
+def composed(x, axes):
+    return ops.reduce(compose, (x * 0.01 + 1, x), (1, 0), axes)
+
+
+def expected_of(function, x, axes):
+    wide = x.astype("f4") if x.itemsize == 2 else x
+    if function is sums:
+        return tree_over(wide, axes).astype(x.dtype), wide.argmax(axes[0]), wide.min(axes).astype(x.dtype)
+    if function is centred:
+        rest = wide - wide.max(axes, keepdims=True)
+        return (rest * tree_over(rest * rest, axes, True)).astype(x.dtype), tree_over(rest, axes).astype(x.dtype)
+    shifted = tuple(axis + 1 for axis in axes)
+    return tuple(tree_over(np.stack([wide * 0.01 + 1, wide]), shifted, combine=compose_stacked).astype(x.dtype))
+
+
+def check_a_case(rng, elements, options):
+    """One of those three, on a random shape and layout, bit for bit."""
+    function, shape = (sums, centred, composed)[rng.integers(3)], random_shape(rng, elements)
+    dtype = DTYPES[rng.choice(["f32", "f32", "bf16", "f64"])]
+    x = (rng.standard_normal(shape) * np.exp(rng.standard_normal(shape))).astype(dtype)
+    axes = random_axes(rng, len(shape))
+    results = fuse(function, **options)(laid_out(rng, x), axes)
+    for result, expected in zip(results, expected_of(function, x, axes), strict=True):
+        assert_same(result, np.asarray(expected), f"{function.__name__} of {x.dtype}{shape} over {axes}")

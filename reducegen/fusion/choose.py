@@ -16,6 +16,7 @@ _ROW_LEVELS = 6
 _COLUMN_LEVELS = 4
 _LARGE = 1 << 21  # elements. From here a kernel's speed matters more than how often, and how fast, it compiles.
 _MANY_ROWS = 8192
+_SHORTEST_CHUNK = 256  # of a column, so that its partial totals cost little
 
 
 def choose(nest: Nest, machine: Machine) -> Schedule:
@@ -290,5 +291,8 @@ def _columns(nest: Nest, machine: Machine) -> Schedule:
             lanes, rounds = max(_THREADS // shares, 32), _power_of_two(ceil_div(tiles, shares))
             team = replace(schedule, threads=lanes * shares, lanes=lanes, shares=shares, rounds=rounds)
             return replace(team, reason="a block streams some columns")
-    rounds = min(_power_of_two(ceil_div(columns * tiles, 2 * filling)), most)
-    return replace(schedule, lanes=_THREADS // 4, shares=4, rounds=rounds, reason="too few columns to fill the GPU")
+    shares = 4 if vector == 1 else 8
+    least = _SHORTEST_CHUNK // (shares * depth) if is_large else 1
+    rounds = min(max(_power_of_two(ceil_div(columns * tiles, 2 * filling)), least), most)
+    reason = "too few columns to fill the GPU"
+    return replace(schedule, lanes=_THREADS // shares, shares=shares, rounds=rounds, reason=reason)

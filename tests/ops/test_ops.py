@@ -8,19 +8,6 @@ from reducegen import ops
 TOLERANCES = {"f32": 2e-6, "f16": 1e-3, "bf16": 8e-3, "f64": 1e-14}
 
 
-@pytest.fixture(
-    params=[
-        "cpu:sm_90",
-        pytest.param("cuda:sm_75", marks=pytest.mark.gpu),
-        pytest.param("cuda:", marks=pytest.mark.gpu),
-    ]
-)
-def device(request, monkeypatch):
-    name, arch = request.param.split(":")
-    monkeypatch.setenv("REDUCEGEN_ARCH", arch)
-    return name
-
-
 def normal(shape, type, seed=0):
     return np.random.default_rng(seed).standard_normal(shape).astype(DTYPES[type])
 
