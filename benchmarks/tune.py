@@ -192,7 +192,8 @@ def attempted(*arguments):
     except Exception as error:
         return {"which": arguments[-1], "error": repr(error)}
     finally:
-        torch.cuda.empty_cache()
+        with TURN:
+            torch.cuda.empty_cache()
 
 
 def start(turn):

@@ -10,7 +10,7 @@ from reducegen.fusion.schedules.schedule import Machine, Schedule
 from reducegen.ir.ops import VECTOR_BYTES
 
 _THREADS = 256
-_FEW_COLUMNS = 8
+_SECTOR_BYTES = 32  # the least that a GPU reads
 _RESIDENT_THREADS = 2048  # on one multiprocessor
 _ROW_LEVELS = 6
 _COLUMN_LEVELS = 4
@@ -33,7 +33,8 @@ def choose(nest: Nest, machine: Machine) -> Schedule:
         return schedule
     if is_along:
         return _rows(nest, machine)
-    if along != 0 and nest.kept[-1].size < _FEW_COLUMNS and nest.length >= 256 and not _is_costly(nest):
+    is_narrow = 0 < along < 8 and along * _widest(nest) < _SECTOR_BYTES and nest.kept[-1].size <= along
+    if is_narrow and nest.length > (256 if len(nest.group.passes()) == 1 else 4096) and not _is_costly(nest):
         return _few_columns(nest, machine)
     return _columns(nest, machine)
 
@@ -46,9 +47,9 @@ def fitted(schedule: Schedule, nest: Nest) -> Schedule:
         step = schedule.span // schedule.depth
         depth = int(ceil_div(nest.length, step))
         return replace(schedule, depth=depth, least_length=(depth - 1) * step + 1)
-    if schedule.blocks == 1 and schedule.shares > 2 and (schedule.rounds is None or schedule.is_cached):
+    if schedule.blocks == 1 and schedule.shares > 2:
         shares = int(ceil_div(nest.length, schedule.span * (schedule.rounds or 1)))
-        if schedule.kind == "rows" and shares > 1:
+        if shares > 1:
             return replace(schedule, threads=schedule.lanes * shares, shares=shares)
     return schedule
 
@@ -120,14 +121,15 @@ def _transposing(nest: Nest, machine: Machine) -> Schedule | None:
     width = product(dimension.size for dimension in nest.kept if dimension is not down)
     reason = "the result lies across the input, so it goes through shared memory"
     if nest.length > 32:
-        depth = 16 if nest.length <= 128 else 32
+        depth = 16 if nest.length <= 128 * (1 + (_widest(nest) > 4)) else 32
         shares = power_of_two_from(ceil_div(nest.length, depth))
-        lanes = min(max(_THREADS // shares, 32), 512 // shares)
-        schedule = Schedule("transposing", lanes * shares, lanes, depth, shares=shares, patch=(lanes, 1), reason=reason)
+        lanes = max(_THREADS // shares, 16 if shares < 64 else 8)
+        schedule = Schedule("transposing", lanes * shares, lanes, depth, shares=shares, patch=(lanes, 1))
+        schedule = fitted(schedule, nest)
     else:
         depth = int(nest.length)
         height = max(_loads_in_flight(nest, 1) // power_of_two_from(depth), 1) if is_across else 1
-        threads = 2 * _THREADS if is_across and 1 < depth <= 16 else _THREADS
+        threads = 2 * _THREADS if is_across and 4 < depth <= 16 else _THREADS
         patch = patch_of(threads * height, width, down.size) if is_across else (threads, 1)
         schedule = Schedule("transposing", threads, threads, depth, 1, height, least_length=depth, patch=patch)
     boards = sum(store.value.type.bytes for store in nest.group.stores) * (schedule.span * schedule.height + 1)
@@ -153,9 +155,9 @@ def _staggered(nest: Nest) -> Schedule | None:
     if line < 16 or (0 < nest.step(nest.kept) < nest.step(nest.reduced[:cut]) and nest.kept[-1].size >= 16):
         return None
     is_peeled = nest.reduced[-1].size >= 256
-    depth = (64 if _widest(nest) <= 4 and not _is_costly(nest) else 32) if is_peeled else 16
+    depth = 64 if is_peeled and _widest(nest) <= 4 else 32 if line >= 64 else 16
     reason = "memory runs along a reduced axis that is not the last"
-    return Schedule("staggered", 128, 32, depth, rounds=1, is_peeled=is_peeled, reason=reason)
+    return Schedule("staggered", _THREADS // (1 + is_peeled), 32, depth, rounds=1, is_peeled=is_peeled, reason=reason)
 
 
 def _vector_along_rows(nest: Nest) -> tuple[int, bool]:
@@ -199,7 +201,7 @@ def _streaming(schedule: Schedule, nest: Nest) -> Schedule:
     """Deeper, for a long row of a large array: more loads are in flight, and fewer shuffles are spent on each."""
     for _ in range(1 + _is_costly(nest)):
         has_room = schedule.depth < schedule.lanes and schedule.depth * schedule.vector * schedule.height < 64
-        if has_room and _is_large(nest) and nest.length >= 3 * schedule.span:
+        if has_room and _is_large(nest) and nest.length >= 6 * schedule.span:
             schedule = replace(schedule, depth=2 * schedule.depth)
     is_scalar = schedule.moved_together == 1
     return replace(schedule, is_peeled=is_scalar and _may_peel(nest, schedule.span), levels=_ROW_LEVELS)
@@ -218,7 +220,8 @@ def _one_pass(schedule: Schedule, nest: Nest, machine: Machine) -> Schedule:
         shares = 2 * shares if _is_large(nest) else shares
     schedule = replace(schedule, threads=shares * size, shares=shares)
     if (rows * shares >= filling // 3 and tiles <= shares * most) or tiles <= 2 * shares:
-        return replace(schedule, rounds=_power_of_two(ceil_div(tiles, shares)), reason="a block streams each row")
+        whole = replace(schedule, rounds=_power_of_two(ceil_div(tiles, shares)), reason="a block streams each row")
+        return _fitted_if_it_pays(whole, nest)
     rounds = _power_of_two(ceil_div(rows * tiles, 4 * filling))
     return replace(schedule, rounds=min(rounds, most), reason="too few rows to fill the GPU")
 
@@ -233,9 +236,11 @@ def _several_passes(schedule: Schedule, nest: Nest, machine: Machine) -> Schedul
     size = machine.target.subgroup_size
     if nest.length <= schedule.span * (512 // size):
         return _held_by_a_block(schedule, nest)
-    element, deep = sum(leaf.type.bytes for leaf in nest.streams) or 4, _streaming(schedule, nest)
+    element, is_narrow = sum(leaf.type.bytes for leaf in nest.streams) or 4, schedule.vector * _widest(nest) <= 4
+    deep = _streaming(schedule, nest)
+    deep = deep if schedule.vector * _widest(nest) < 4 else replace(deep, depth=schedule.depth)
     for room in (32 << 10, 64 << 10, 128 << 10):
-        threads = room // 256 if _is_large(nest) else min(room // 64, 1024)
+        threads = min(room // ((256 if is_narrow else 128) if _is_large(nest) else 64), 1024)
         rounds = 1 << (room // (element * threads // size * deep.span)).bit_length() >> 1
         covered = rounds * threads // size * deep.span
         if rounds and room < machine.shared_bytes and nest.length <= covered * machine.cluster_blocks:
@@ -275,11 +280,15 @@ def _columns(nest: Nest, machine: Machine) -> Schedule:
         return _fitted_if_it_pays(Schedule("columns", _THREADS, _THREADS, depth, vector, height, reason=reason), nest)
     has_room = _bytes_of_totals(nest) * vector * 512 <= machine.shared_bytes
     held = min(deepest, 2 * loads) if length > 16 * loads else loads
-    if (len(nest.group.passes()) > 1 or not is_large) and has_room and length <= held * 64:
+    most_shares = 128 if is_large and _bytes_of_totals(nest) * vector * 1024 <= machine.shared_bytes else 64
+    if (len(nest.group.passes()) > 1 or not is_large) and has_room and length <= held * most_shares:
         shares = power_of_two_from(ceil_div(length, held))
-        lanes = min(max(_THREADS // shares, 32), 512 // shares)
-        return Schedule("columns", lanes * shares, lanes, held, vector, 1, shares, reason="a block holds some columns")
+        lanes = min(max(_THREADS // shares, 32), max(512 // shares, 8))
+        team = Schedule("columns", lanes * shares, lanes, held, vector, 1, shares, reason="a block holds some columns")
+        return fitted(team, nest) if is_large else team
     depth = deepest if length >= 4 * deepest else max(deepest // 4, 1)
+    if 0 < (apart := nest.step(nest.reduced) * _widest(nest)) < 128:  # the cache must keep each lane's lines a while
+        depth = min(depth, 8 if apart > _SECTOR_BYTES else 16)
     columns, tiles, most = nest.rows // vector, ceil_div(length, depth), 1 << _COLUMN_LEVELS
     filling = machine.multiprocessors * _RESIDENT_THREADS
     schedule = Schedule("columns", _THREADS, _THREADS, depth, vector, rounds=most, levels=_COLUMN_LEVELS)
@@ -290,8 +299,8 @@ def _columns(nest: Nest, machine: Machine) -> Schedule:
         if tiles <= shares * most and (columns * shares >= filling // 2 or tiles <= shares):
             lanes, rounds = max(_THREADS // shares, 32), _power_of_two(ceil_div(tiles, shares))
             team = replace(schedule, threads=lanes * shares, lanes=lanes, shares=shares, rounds=rounds)
-            return replace(team, reason="a block streams some columns")
-    shares = 4 if vector == 1 else 8
+            return _fitted_if_it_pays(replace(team, reason="a block streams some columns"), nest)
+    shares = 4 if vector == 1 and depth > 16 else 8
     least = _SHORTEST_CHUNK // (shares * depth) if is_large else 1
     rounds = min(max(_power_of_two(ceil_div(columns * tiles, 2 * filling)), least), most)
     reason = "too few columns to fill the GPU"
