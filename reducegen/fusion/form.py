@@ -18,9 +18,13 @@ from reducegen.fusion.runner import OTHER_CLASS, Runner
 from reducegen.runtime.binding.prologue import PythonFunction
 from reducegen.runtime.interop import framework_of, is_array, refuse_overlap, shared_stream
 from reducegen.runtime.interop.cuda_array import CudaArray
+from reducegen.runtime.interop.framework import InlinedArray
 from reducegen.runtime.views import HOST, Fields, View, is_addressable
 
 _MOST_PLANS = 256  # for one set of types and compile-time values, and as many such sets
+
+# `os.environ.get` would take a tenth of a call's time.
+_ENVIRONMENT, _ARCH = os.environ._data, os.environ.encodekey("REDUCEGEN_ARCH")  # type: ignore[attr-defined]
 
 Runners = list[Callable[..., Any]]
 
@@ -62,6 +66,8 @@ class Form:
                 raise LaunchError(f"`out` must be an array, not a {type(values[self.out]).__name__}")
             self.arrays[self.out] = "out"
         self.frameworks = {at: framework_of(type(values[at])) for at in self.arrays}
+        library, *others = set(self.frameworks.values())
+        self.has_one_stream = self.stream is None and not others and not isinstance(library, CudaArray)
         self.constants = {
             name: at
             for name, at in arguments.items()
@@ -70,6 +76,7 @@ class Form:
         }
         self.are_plain = {at for at in self.constants.values() if type(values[at]) in PLAIN}
         self._runners: dict[Hashable, Runners] = {}
+        self._shortcut: list[Callable[..., Any] | None] = [None]  # for calls with the newest types and settings
 
     def entry(self, defaults: Sequence[object]) -> Callable[..., Any]:
         """A function of the values, but for the last, which are defaults. It tries its plans, the latest used first."""
@@ -78,9 +85,10 @@ class Form:
         f = PythonFunction("".join(names[:given]))
         for at, default in enumerate(defaults, given):
             f.line(f"a{at} = {f.bind(default)}")
+        with f.block(f"if shortcut := {f.bind(self._shortcut)}[0]"):
+            f.line(f"if (result := shortcut({values})) is not {f.bind(OTHER_CLASS)}: return result")
         f.line(f"device, stream = {f.bind(self.frameworks[first].locate)}({name!r}, a{first})")
-        is_alone = len(set(self.frameworks.values())) == 1 and not isinstance(self.frameworks[first], CudaArray)
-        if self.stream is not None or not is_alone:
+        if not self.has_one_stream:
             arrays = ", ".join(f"{name!r}: a{at}" for at, name in self.arrays.items())
             chosen = None if self.stream is None else f"a{self.stream}"
             with (
@@ -103,18 +111,44 @@ class Form:
         if self.out is not None:
             f.line(f"{f.bind(self._check_out)}(a{self.out}, {fields})")
         key = [f"f{at}[1], len(f{at}[2])" for at in self.arrays]
-        key += [
-            f"a{at}" if at in self.are_plain else f"{f.bind(constant_key)}({name!r}, a{at})"
-            for name, at in self.constants.items()
-        ]
-        key += [] if self.device is None else [f"str(a{self.device})"]
-        key += [] if self.definition.arch else [f"{f.bind(os.environ.get)}('REDUCEGEN_ARCH')"]
+        key += self._settings(f)
         f.line(f"runners = {f.bind(self._runners.get)}(key := (device, {', '.join(key)}))")
         f.line(f"result = runners[0](stream, {values} {fields}) if runners else {(other := f.bind(OTHER_CLASS))}")
         f.line(f"if result is {other}: result = {f.bind(self._search)}(key, device, stream, ({values}), ({fields}))")
         if self.out is not None:
             f.line(f"{f.bind(self.frameworks[self.out].mark_written)}(result)")
         f.line("return result")
+
+    def _settings(self, f: PythonFunction) -> list[str]:
+        """Expressions for all but the arrays that a plan depends on."""
+        settings = [
+            f"a{at}" if at in self.are_plain else f"{f.bind(constant_key)}({name!r}, a{at})"
+            for name, at in self.constants.items()
+        ]
+        settings += [] if self.device is None else [f"str(a{self.device})"]
+        return settings if self.definition.arch else [*settings, f"{f.bind(_ENVIRONMENT.get)}({_ARCH!r})"]
+
+    def _write_shortcut(
+        self, key: tuple[Any, ...], runners: Runners, values: Sequence[object], fields: Sequence[Fields]
+    ) -> Callable[..., Any] | None:
+        """For row-major arrays on a GPU, if their library can read them in line."""
+        names, device = "".join(f"a{at}, " for at in range(self.count)), key[0]
+        f = PythonFunction(names)
+        arrays = [InlinedArray(f"a{at}", f"p{at}", each[1]) for at, each in zip(self.arrays, fields, strict=True)]
+        library, kinds = next(iter(self.frameworks.values())), {type(values[at]) for at in self.arrays}
+        if device == HOST or not (inlined := library.inline(f, arrays, kinds, device)):
+            return None
+        settings, other = self._settings(f), f.bind(OTHER_CLASS)
+        conditions = [f"{given} == {f.bind(was)}" for given, was in zip(settings[::-1], key[::-1], strict=False)]
+        conditions += [
+            f"len(n{at} := a{at}.shape) == {len(each[2])}" for at, each in zip(self.arrays, fields, strict=True)
+        ]
+        with f.block("try"):
+            f.line(f"if not ({' and '.join(conditions + inlined.conditions)}): return {other}")
+        f.line(f"except Exception: return {other}")
+        read = "".join(f"(p{at}, None, n{at}, None, a{at}), " for at in self.arrays)
+        f.line(f"return {f.bind(runners)}[0]({inlined.stream}, {names} {read})")
+        return f.finish()
 
     def _check_out(self, out: object, *fields: Fields) -> None:
         if isinstance(out, np.ndarray) and not is_addressable(out):
@@ -124,10 +158,10 @@ class Form:
                 refuse_overlap("out", fields[-1], name, other)
 
     def _search(
-        self, key: Hashable, device: int, stream: int, values: Sequence[object], fields: Sequence[Fields]
+        self, key: tuple[Any, ...], device: int, stream: int, values: Sequence[object], fields: Sequence[Fields]
     ) -> Any:
         runners = self._runners.get(key, [])
-        for runner in runners:
+        for runner in list(runners):
             if (result := runner(stream, *values, *fields)) is not OTHER_CLASS:
                 break
         else:
@@ -138,7 +172,11 @@ class Form:
             assert result is not OTHER_CLASS
         if len(self._runners) > _MOST_PLANS:
             self._runners.clear()
-        self._runners[key] = [runner, *(other for other in runners[: _MOST_PLANS - 1] if other is not runner)]
+        is_new = not runners
+        runners[:] = [runner, *(other for other in runners[: _MOST_PLANS - 1] if other is not runner)]
+        self._runners[key] = runners
+        if is_new and self.has_one_stream and self.out is None:
+            self._shortcut[0] = self._write_shortcut(key, runners, values, fields)
         return result
 
     def plan(self, values: Sequence[object]) -> tuple[Plan, Place]:

@@ -14,7 +14,7 @@ from reducegen.fusion.launches import source_of
 from reducegen.fusion.places import Place
 from reducegen.fusion.plan import Plan
 from reducegen.fusion.trace.dtypes import TraceError
-from reducegen.tracing import untraced
+from reducegen.tracing import untraced, untraced_call
 
 if TYPE_CHECKING:
     from reducegen.proof.report import Report
@@ -71,14 +71,15 @@ class FusedFunction:
     def __reduce__(self) -> str:
         return self._function.__qualname__  # by its name, like the function that it stands for
 
-    @untraced
-    def __call__(self, /, *values: Any, **keywords: Any) -> Any:
+    def _call(self, values: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         if keywords:
             values += tuple(keywords.values())
         entry = self._entries.get(key := (*map(type, values), *keywords))
         if entry is None:
             entry = self._entries.setdefault(key, self._entry(values, list(keywords)))
         return entry(*values)
+
+    __call__ = untraced_call(_call)
 
     @untraced
     def source(self, /, *values: Any, **keywords: Any) -> str:
@@ -92,12 +93,13 @@ class FusedFunction:
 
     @untraced
     def prove(self, /, *values: Any, **keywords: Any) -> Report:
-        """As `Module.prove`, for the code that this call would run."""
+        """As `Module.prove`, for the code that this call would run. It takes `strict=`, unless the function does."""
         from reducegen.proof.report import Report
 
+        strict = "strict" not in self._signature.parameters and keywords.pop("strict", False)
         plan, place = self._plan(values, keywords)
         whole = Report(place.options.target.name, [])
-        for report in (place.specialised(launch).prove() for launch in plan.launches):
+        for report in (place.specialised(launch).prove(strict=strict) for launch in plan.launches):
             whole.kernels += report.kernels
             whole.problems += report.problems
             whole.assume(report.assumptions)

@@ -299,3 +299,15 @@ def test_an_old_framework_names_the_least_version(gpu, monkeypatch, package, nam
     monkeypatch.setitem(sys.modules, package.removesuffix("lib"), type("module", (), {"__version__": version}))
     with pytest.raises(LaunchError, match=f"needs {message} or later, but this is {version[:5]}"):
         reducegen.compile(TOTAL).k(type(name, (), {"__module__": package})())
+
+
+def test_a_fused_call_is_not_taken_for_the_one_before(gpu, torch, monkeypatch):
+    gpu.take_over(torch, monkeypatch)
+    plain = lambda x, axes, keepdims, by: (x * by).sum(axes, keepdims=keepdims)  # noqa: E731
+    function, whole = reducegen.fuse(plain), np.arange(32, dtype="f4")
+    x = whole[:16].reshape(4, 4)
+    others = [x.astype("f8"), x.T, x[1:], x[0], whole[1:17].reshape(4, 4)]
+    for call in [*((y, (0,), False, 2.0) for y in others), (x, (1,), False, 2.0), (x, (0,), True, 3.0)]:
+        for array, *rest in (call, call, (x, (0,), False, 2.0)) * 2:
+            result = function(torch.from_numpy(array), *rest)
+            np.testing.assert_array_equal(result.numpy(), plain(array, *rest), strict=True)

@@ -112,6 +112,6 @@ class TransposingWriter(ColumnWriter):
                 values.coordinates += tile.coordinates("j", step, values.sizes(self.nest.reduced))
                 mask = both(mask, Value(f"{enclosed(step.text)} < {self.length}", step.along))
             at = index(across, down, step)
-            at = at if wide * tall == cells else Value(f"min({at}, {wide * pitch - 1})", at.along)
+            at = at if wide * tall == cells else Value(f"min({at}, {(wide - 1) * pitch + tall * length - 1})", at.along)
             values.known[store.value] = Value(f"{board}[{at}]", at.along)
             return values.store(store, mask)
