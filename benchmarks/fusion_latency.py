@@ -53,16 +53,20 @@ def on_the_host():
         compare(f"a repeated {name}", lambda _: torch.cuda.synchronize(), arms)
 
 
-def first_calls():
+def first_calls(batch=None):
+    """A large array gets a deeper kernel, which takes longer to compile."""
     times = {}
     for problem in FUNCTIONS:
         arrays = [array.made() for array in problem.arrays]
+        arrays = [array[:batch] if len(array) == len(arrays[0]) else array for array in arrays]
         torch.cuda.synchronize()
         start = time.perf_counter()
         problem.ours(*arrays)
         torch.cuda.synchronize()
         times[problem.name.split()[0]] = round((time.perf_counter() - start) * 1e3)
-    print(f"the first call of a new function, ms: median {median(times.values()):.0f}; {times}")
+    print(
+        f"a new function, with a batch of {batch or 'full size'}, in ms: median {median(times.values()):.0f}; {times}"
+    )
 
 
 def compiles():
@@ -77,5 +81,6 @@ if __name__ == "__main__":
     print(torch.cuda.get_device_name())
     on_the_host()
     in_graphs()
+    first_calls(2)
     first_calls()
     compiles()
