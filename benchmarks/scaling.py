@@ -43,6 +43,7 @@ GROWING = {
     "guarded updates": (100, lambda n: kernel("let p = i32(v);" + lines(n, "if i + @ * p < n { y[i + @ * p] += v; }"))),
     "integer sums": (50, lambda n: kernel(lines(n, "v += f32(i32(x[i + @]) + 1);"))),
     "branches": (50, lambda n: kernel(lines(n, "if v > @ { v = x[i + @]; }"))),
+    "variables": (50, lambda n: kernel(lines(n, "var r@: f32[16]; if v > @ { r@[0] = x[i + @]; } v += r@[0];"))),
     "loops": (10, lambda n: kernel(lines(n, "for j in range(@, n, 64) { v += x[j]; }"))),
     "kernels": (10, lambda n: "".join(kernel("v = block.reduce_all_add(v);", name=f"k{at}") for at in range(n))),
     "collectives": (20, lambda n: kernel(lines(n, "v += block.reduce_all_add(v * @);"))),
@@ -71,9 +72,6 @@ PAST_A_LIMIT = {
     "doubling calls": lambda: call_chain(40, "fn g#<T>(a: T) -> T { return g@(a) + g@(a); }"),
     "doubling tuples": lambda: kernel("let t0 = (v, v);" + lines(60, "let t# = (t@, t@);")),
     "many register arrays": lambda: kernel(lines(5000, "var r@: f32[1024];")),
-    "many branches among many variables": lambda: kernel(
-        lines(50, "var r@: f32[1024];") + lines(5000, "if v > @ { v += 1; }")
-    ),
     "many collectives": lambda: kernel(
         "var r = x.load<1024>(i);" + "r = subgroup.inclusive_add(r);" * 20 + "v = r[0];"
     ),
@@ -108,15 +106,11 @@ def measure(source):
         return json.loads(subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout)
 
 
-def quickest_of_three(source):
-    return min((measure(source) for _ in range(3)), key=lambda figures: figures[1])
-
-
 def main(names):
     print("| input | sizes | to IR, s | to code, s | memory, MB |\n|---|---|---|---|---|")
     for name, (usual, make) in GROWING.items():
         if name in (names or GROWING):
-            small, large = (quickest_of_three(make(size)) for size in (usual, int(usual * 10)))
+            small, large = (measure(make(size)) for size in (usual, int(usual * 10)))
             assert not large[3], large[3]
             cells = [f"{small[at]:.{digits}f}, {large[at]:.{digits}f}" for at, digits in enumerate((2, 2, 0))]
             print(f"| {name} | {int(usual)}, {int(usual * 10)} | {' | '.join(cells)} |", flush=True)

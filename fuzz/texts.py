@@ -52,7 +52,7 @@ _ARCHS = ("sm_52", "sm_80", "sm_90", "sm_100a", "gfx942", "gfx1201", "vulkan-32"
 
 @cache
 def _samples(language: str) -> list[str]:
-    folders = ("examples", "reducegen/bench", "reducegen/ops") if language == "rk" else ("tests/data",)
+    folders = ("examples", "reducegen/bench") if language == "rk" else ("tests/data",)
     paths = sorted(path for folder in folders for path in (_ROOT / folder).glob(f"*.{language}"))
     return [text for path in paths if "import " not in (text := path.read_text(encoding="utf-8"))]
 

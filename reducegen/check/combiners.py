@@ -103,9 +103,9 @@ class _Laws:
             levels.append(self._combine(_sliced(levels[-1], slice(0, -1, 2)), _sliced(levels[-1], slice(1, None, 2))))
         values = [np.concatenate(parts) for parts in zip(*levels, strict=True)]
         self._test_identity(values)
-        runs = (slice(0, -2), slice(1, -1), slice(2, None))
+        windows = (slice(0, -2), slice(1, -1), slice(2, None))
         self._test_associativity(
-            *([np.concatenate([part[run] for part in parts]) for parts in zip(*levels, strict=True)] for run in runs)
+            *([np.concatenate([part[at] for part in parts]) for parts in zip(*levels, strict=True)] for at in windows)
         )
         return len(values[0])
 

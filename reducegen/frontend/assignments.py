@@ -37,6 +37,7 @@ def _write(cx: Context, place: Mutable | memory.Address, value: Located, span: S
         if isinstance(place.type, RegistersType) and isinstance(value.item, Registers):
             value = Located(stack(spread(value, place.type.shape), place.type.shape, span), value.span)
         operands = [b.opaque(operand) for operand in flatten(coerce(cx, value, place.type))]
+        cx.budget.steps += len(operands) // 16
         b.variables.update(zip(place.variables, operands, strict=True))
     else:
         memory.assign(cx, place, value, span)

@@ -215,7 +215,7 @@ def _remainder(x: Form, divisor: Interval) -> Form:
 
 
 def _division(opcode: Opcode, x: Form, y: Form) -> Iterator[Form]:
-    """It rounds towards zero, so a negative run of numbers is cut at other places than a positive one."""
+    """It rounds towards zero, so a negative range of numbers is cut at other places than a positive one."""
     if y.base.holds(0):
         yield Form.exactly(0)
     for divisor_sign, (magnitudes, _) in _by_sign(y):

@@ -17,7 +17,7 @@ let every thread make the call, and give the idle ones the identity:
     let v = if i < n {{ x[i] }} else {{ {identity} }};
     let result = {call}(v{rest});
     if i < n {{ ... }}"""
-_PUBLISHED_FORM = """\
+_READ_ONCE_FORM = """\
 let one thread read it and store it in a shared array, then call `block.barrier()` before the others read that, \
 and again before it changes"""
 
@@ -36,7 +36,7 @@ def divergence_error(
     notes = [(f"{what} can differ inside a {scope}", control.span)]
     notes += [("a thread can leave here", exit) for exit in control.exits if exit.line != control.span.line]
     message = f"`{call}` must be reached by its whole {scope}, but it is under divergent control"
-    hint = _PUBLISHED_FORM if is_memory_at_fault else _hint(op, call)
+    hint = _READ_ONCE_FORM if is_memory_at_fault else _hint(op, call)
     return CompileError(message, op.span, hint=hint, notes=[*notes, *causes])
 
 
