@@ -27,7 +27,7 @@ _TYPES = _INTEGERS | _FLOATS
 _DEFAULTS = ("i32", "i64", "u64", "f32", "f64")  # an expression has the last of its parts'
 _FRACTIONS = (0.1, 0.2, 0.7, 1.1, 3.3, 1e-2, 2.5, 17.01, 0.3333333333333333, 1.0000000001)
 _FIRST = np.array([True, False])
-_SAMPLES_IN_A_KERNEL = 25
+_SAMPLES_IN_A_KERNEL = 16  # each has an array, and a Vulkan device may allow only 31
 _HELPERS = """\
 fn id<T>(v: T) -> T { return v; }
 fn plus<T>(a: T, b: T) -> T { return a + b; }
