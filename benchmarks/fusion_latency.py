@@ -3,6 +3,7 @@
 python benchmarks/fusion_latency.py
 """
 
+import os
 import time
 from statistics import geometric_mean, median
 from unittest import mock
@@ -15,7 +16,8 @@ import torch
 from figures import markdown_table
 from fused_functions import FUNCTIONS
 from problems import SMALL
-from reducegen import ops
+from reducegen import fuse, ops
+from reducegen.fusion import places
 from reducegen.runtime.code import Code
 from timing import microseconds
 
@@ -56,12 +58,15 @@ def on_the_host():
 def first_calls(batch=None):
     """A large array gets a deeper kernel, which takes longer to compile."""
     times = {}
+    os.environ["REDUCEGEN_CACHE_DIR"] += f"/{batch}"
+    places._unit.cache_clear()
     for problem in FUNCTIONS:
+        function = fuse(problem.ours.__wrapped__)
         arrays = [array.made() for array in problem.arrays]
         arrays = [array[:batch] if len(array) == len(arrays[0]) else array for array in arrays]
         torch.cuda.synchronize()
         start = time.perf_counter()
-        problem.ours(*arrays)
+        function(*arrays)
         torch.cuda.synchronize()
         times[problem.name.split()[0]] = round((time.perf_counter() - start) * 1e3)
     print(

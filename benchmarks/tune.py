@@ -1,4 +1,4 @@
-"""Looks for faster schedules than those of `fusion/choose.py`, by climbing from its choice.
+"""Looks for faster schedules than those of `fusion/choose/`, by climbing from its choice.
 
     python benchmarks/tune.py FIRST_SEED COUNT SECONDS LOG
 
@@ -22,6 +22,8 @@ from fused_functions import FUNCTIONS
 from problems import MODELS, SMALL, drawn
 from reducegen import Error
 from reducegen.fusion import choose, places
+from reducegen.fusion.choose.columns import patch_of
+from reducegen.fusion.choose.traits import fitted
 from reducegen.fusion.graph.sizes import product as product_of
 from reducegen.fusion.graph.sizes import value_of
 from reducegen.fusion.schedules.schedule import Schedule
@@ -48,7 +50,7 @@ def completed(s, nest):
     if s.kind == "transposing":
         cells, down = s.lanes * s.height, nest.fastest_written
         is_flat = down is nest.kept[-1]
-        s = replace(s, patch=(cells, 1) if is_flat else choose.patch_of(cells, nest.rows // down.size, down.size))
+        s = replace(s, patch=(cells, 1) if is_flat else patch_of(cells, nest.rows // down.size, down.size))
     return s
 
 
@@ -173,7 +175,7 @@ def tuned(deadline, seconds, which):
     times, waiting = {spelled(schedule): first}, [*other_kinds(whole, nest), *neighbours(whole, nest)]
     while waiting and time.time() < end and (copy / best < GOOD_SHARE or moved < 1e7):
         near = completed(waiting.pop(0), nest)
-        if is_legal(near, nest, machine) and spelled(cut := choose.fitted(near, nest)) not in times:
+        if is_legal(near, nest, machine) and spelled(cut := fitted(near, nest)) not in times:
             try:
                 times[spelled(cut)] = taken = trials.microseconds({number: cut})
             except Error:  # too much shared memory, or too many registers

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from reducegen.fusion import choose
@@ -66,16 +66,22 @@ def schedule_groups(name: str, groups: Sequence[Group], machine: Machine) -> lis
         nest = Nest(group)
         schedule = splits.get(group) or choose.choose(nest, machine)
         chunks = schedule.chunks(nest.length)
-        if chunks == 1 or not group.reductions or group in splits:
-            steps.append((nest, schedule, partials.get(group)))
-        elif len(passes := group.passes()) > 1:
+        if len(passes := group.passes()) > 1 and (chunks != 1 or choose.scatters_its_result(schedule, nest)):
             waiting += passes
+        elif chunks == 1 or not group.reductions or group in splits:
+            steps.append((nest, schedule, partials.get(group)))
         else:
             first, last, partials[first] = _split(group, chunks)
             splits[first] = schedule
             waiting += [first, last]
-    names = Text()
-    return [_launch(names.name(name), *step, machine) for step in reversed(steps)]
+    names, launches, was_backwards = Text(), [], dict[object, bool]()
+    for nest, schedule, totals in reversed(steps):
+        # A launch that reads an array again starts at the end, which the cache still holds.
+        source = nest.largest.source if nest.largest else nest
+        was_backwards[source] = not was_backwards.get(source, True) and schedule.blocks == 1
+        schedule = replace(schedule, is_backwards=was_backwards[source])
+        launches.append(_launch(names.name(name), nest, schedule, totals, machine))
+    return launches
 
 
 def _split(group: Group, chunks: Int) -> tuple[Group, Group, Partials]:

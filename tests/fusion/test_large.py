@@ -8,6 +8,7 @@ import pytest
 from fused_cases import SCALE, check_a_case
 from reducegen import fuse, ops
 from reducegen.fusion import choose, launches
+from reducegen.fusion.choose import traits
 
 
 def shrink(monkeypatch, **limits):
@@ -17,9 +18,9 @@ def shrink(monkeypatch, **limits):
 
 @pytest.mark.parametrize("seed", range(2000, 2000 + 24 * SCALE))
 def test_on_a_small_machine(monkeypatch, seed):
-    monkeypatch.setattr(choose, "_LARGE", 1)
-    monkeypatch.setattr(choose, "_MANY_ROWS", 16)
-    monkeypatch.setattr(choose, "_RESIDENT_THREADS", 256)
+    monkeypatch.setattr(traits, "_LARGE", 1)
+    monkeypatch.setattr(traits, "_MANY_ROWS", 16)
+    monkeypatch.setattr(traits, "_RESIDENT_THREADS", 256)
     monkeypatch.setattr(launches, "_MANY_ROWS", 16)
     shrink(monkeypatch, multiprocessors=1)
     check_a_case(np.random.default_rng(seed), 20_000, {"device": "cpu", "arch": "sm_90"})

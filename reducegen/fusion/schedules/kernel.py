@@ -58,10 +58,12 @@ class KernelWriter(ABC):
         self.of_row = self.tile.whole & (Along.HEIGHT if schedule.kind == "rows" else Along.HEIGHT | Along.VECTOR)
         self.is_folded = machine.largest_grid < I32.highest  # into two axes
         self.caches: dict[Access, str] = {}
-        block = f"{self.tile.as_index('block_id.y')} * grid_dim.x + block_id.x"
-        self.place = self.locate(
-            self.text.let("block_number", block) if self.is_folded else self.tile.as_index("block_id.x")
-        )
+        block = self.tile.as_index("block_id.x")
+        if self.is_folded:
+            block = self.text.let("block_number", f"{self.tile.as_index('block_id.y')} * grid_dim.x + block_id.x")
+        elif schedule.is_backwards:
+            block = self.text.let("block_number", self.tile.as_index("grid_dim.x - 1 - block_id.x"))
+        self.place = self.locate(block)
 
     @abstractmethod
     def locate(self, block: str) -> Place: ...
