@@ -242,7 +242,7 @@ class _Library:
         return 0 if self._driver.is_started else _NOT_STARTED
 
     def cuLaunchKernelEx(self, configuration, function, pointers, extra):
-        return self._driver.launch(configuration, function.value, pointers or ())
+        return self._driver.launch(configuration._obj, ctypes.addressof(function._obj), pointers._obj)
 
     def cuStreamGetCaptureInfo(self, stream, state, identity):
         state._obj.value = identity._obj.value = int(

@@ -104,21 +104,25 @@ def test_a_wrong_call_after_right_ones_gets_the_hosts_message(gpu, wrong):
     assert len(gpu.launches) == 6
 
 
+@pytest.mark.parametrize("width", ["const N: i32,", ""], ids=["constant width", "any width"])
 @pytest.mark.parametrize("library", ["cupy", "torch"])
-def test_a_call_is_not_taken_for_the_one_before(gpu, library, request, monkeypatch):
-    """Each differs from the last in one way, and is made twice: the second time it goes through a shortcut."""
-    source = """kernel k<T, S, const N: i32, const ADD: f32 = 0>(x: T[rows, N], y: out T[rows, N], a: S, b: f32)
+def test_a_call_is_not_taken_for_the_one_before(gpu, library, width, request, monkeypatch):
+    """Each differs from the last in one way, and is repeated, so that the next meets its shortcut."""
+    source = (
+        f"kernel k<T, S, {width} const ADD: f32 = 0>"
+        + """(x: T[rows, N], y: out T[rows, N], a: S, b: f32)
     grid(rows) block(1) {
         var vector = x.load<4>(block_id.x, 0);
         for k in range(4) { vector[k] = T(f64(vector[k]) * f64(a) + f64(b) + f64(ADD)); }
         y.store(block_id.x, 0, vector);
     }"""
+    )
     wrap, kernel, random = gpu.cupy.wrap, reducegen.compile(source).k, np.random.default_rng(3)
     if library == "torch":
         gpu.take_over(torch := request.getfixturevalue("torch"), monkeypatch)
         wrap = torch.from_numpy
     choices = {
-        "rows": [1, 2, 0],
+        "rows": [2, 1, 0],
         "cols": [4, 3],
         "start": [0, 1],
         "step": [1, 2],
@@ -131,12 +135,35 @@ def test_a_call_is_not_taken_for_the_one_before(gpu, library, request, monkeypat
     for name, value in [(name, value) for name, values in choices.items() for value in (*values[1:], values[0])]:
         call[name] = value
         rows, cols, start, step, dtype, a, add, order = call.values()
-        for _ in range(2):
+        for _ in range(3):
             whole = random.integers(0, 9, (2, 32)).astype(dtype)
             x, y = (each[start::step][: rows * cols].reshape(rows, cols) for each in whole)
             numbers = {"a": a, "b": 8, "ADD": add}
             kernel(wrap(x), wrap(y), **{name: numbers[name] for name in order})
             assert y.tolist() == (x.astype("f8") * a + 8 + add).astype(dtype).tolist(), call
+
+
+@pytest.mark.parametrize("shape", ["rows, 12", "4, 12", "rows, cols", "4, cols"])
+def test_a_tensor_of_the_wrong_shape_or_type_after_right_ones_is_refused(gpu, torch, shape, monkeypatch):
+    gpu.take_over(torch, monkeypatch)
+    kernel = reducegen.compile(f"kernel k(x: f32[{shape}], y: out f32[{shape}]) grid(1) block(1) {{ y[0, 0] = 1; }}").k
+    x, y = torch.ones(2, 4, 12)
+    for _ in range(3):
+        kernel(x, y)
+    for wrong in (
+        y[:3],
+        y.view(12, 4),
+        y.view(2, 24),
+        y.view(48),
+        y[None],
+        y[..., None],
+        y.double(),
+        y.view(torch.int32),
+        x,
+    ):
+        with pytest.raises(LaunchError, match="argument `y`"):
+            kernel(x, wrong)
+    assert len(gpu.launches) == 3
 
 
 def test_a_size_is_solved_from_an_axis(gpu):

@@ -41,12 +41,13 @@ def x(torch, place):
 
 @pytest.fixture(params=["kernel", "ops", "fuse"])
 def row_sum(request, x):
-    """Called once already, so that no check is only on the way of a first call."""
+    """Called twice already, so that no check is only on the way of a first call, or a second."""
     if request.param == "kernel":
         callee, more = reducegen.compile(SOURCE).row_sum, ()
     else:
         callee, more = ops.sum if request.param == "ops" else reducegen.fuse(lambda x, axis: x.sum(axis)), (1,)
-    callee(x, *more)
+    for _ in range(2):
+        callee(x, *more)
     return lambda x: callee(x, *more)
 
 
@@ -154,6 +155,14 @@ def test_a_dropped_gradient_is_warned_of_at_the_callers_line(torch, row_sum, x):
                     row_sum(tracked)
 
 
+def test_a_parameter_that_was_served_without_gradients_is_still_warned_of(torch, module, x):
+    weight = torch.nn.Parameter(x)
+    with torch.no_grad():
+        assert all(torch.equal(module.row_sum(weight), x.sum(1)) for _ in range(3))
+    with pytest.warns(UserWarning, match="no gradient flows"):
+        module.row_sum(weight)
+
+
 def test_a_weight_that_needs_a_gradient_is_warned_of_too(torch, x):
     with pytest.warns(UserWarning, match="`weight` requires a gradient"):
         ops.rms_norm(x, torch.nn.Parameter(x[0]))
@@ -180,7 +189,7 @@ def test_autograd_learns_of_a_write(torch, module, x, write):
         "ops": lambda: ops.sum(x, 1, out=a),
         "fuse": lambda: fused(x, out=a),
     }
-    for _ in range(2):
+    for _ in range(3):
         loss = (w * a).sum()
         writes[write]()
         with pytest.raises(RuntimeError, match="modified by an inplace operation"):

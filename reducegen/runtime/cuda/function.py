@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import struct
 import weakref
+from collections import deque
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, Protocol
@@ -16,7 +17,7 @@ from reducegen.runtime.cuda import driver
 from reducegen.runtime.cuda.context import Context
 
 _CONFIGURATION = struct.Struct("<7I4xQ16x")  # a CUlaunchConfig: grid, block, shared bytes, stream, and no attributes
-_GRID, _STREAM_OFFSET = struct.Struct("<3I"), 32
+_STREAM_OFFSET = 32
 _SLOT = 8  # bytes; the driver reads as many as the parameter has
 _WRONG_CONTEXT = (201, 400)  # CUDA_ERROR_INVALID_CONTEXT and CUDA_ERROR_INVALID_HANDLE
 
@@ -50,28 +51,32 @@ class Function:
                 driver.call("cuFuncSetAttribute", self.handle, key, shared_bytes)
         self.block, self._shape = block, (*block, shared_bytes)
         self._types = [U64] * parameters if isinstance(parameters, int) else parameters
-        self._launch, self._handle = driver.library().cuLaunchKernelEx, ctypes.c_void_p(int(self.handle))
+        self._launch = driver.library().cuLaunchKernelEx
+        self._handle = ctypes.byref(ctypes.c_char.from_address(int(self.handle)))  # ctypes converts any other form
         self._is_capturing = driver.library().cuStreamIsCapturing
-        self._spare_buffers: list[tuple[Any, ...]] = []  # one for each thread that launches at once
+        self._spare_buffers: deque[tuple[Any, ...]] = deque()  # one for each thread that launches at once
         self._is_captured = False
 
     def launch(self, grid: Grid, values: Sequence[Number], stream: int = 0) -> None:
         """Queues a grid that is not empty. A float is a number, but one that `struct` lacks, such as bf16, is bits."""
+        self.queue(stream, (*values, *grid))
+
+    def queue(self, stream: int, numbers: Sequence[Number]) -> None:
+        """As `launch`, with the grid after the values."""
         try:
             spare = self._spare_buffers.pop()
         except IndexError:
             spare = self._new_buffer()
-        buffer, pointers, pack_grid, pack_values, packed_stream, capture_state = spare
-        pack_grid(*grid)
-        pack_values(*values)
+        configuration, pointers, pack, packed_stream, capture_state = spare
+        pack(*numbers)
         packed_stream.value = stream
         if stream and not self._is_captured and (self._is_capturing(packed_stream, capture_state) or capture_state[0]):
             self._note_capture(stream)
-        status = self._launch(buffer, self._handle, pointers, None)
+        status = self._launch(configuration, self._handle, pointers, None)
         if status:
             if status in _WRONG_CONTEXT:  # it nearly always is the right one, and asking would slow every launch
                 with self._context.current():
-                    status = self._launch(buffer, self._handle, pointers, None)
+                    status = self._launch(configuration, self._handle, pointers, None)
             if status:
                 raise driver.failure("cuLaunchKernelEx", status)
         self._spare_buffers.append(spare)
@@ -87,15 +92,16 @@ class Function:
             _CAPTURED.add(self)
 
     def _new_buffer(self) -> tuple[Any, ...]:
-        """The configuration and then the parameters; the address of each; the ways to fill it; room for an answer."""
-        start, count = _CONFIGURATION.size, len(self._types)
-        buffer = (ctypes.c_uint64 * (start // _SLOT + count))()
-        first = ctypes.addressof(buffer) + start
-        pointers = (ctypes.c_void_p * count)(*range(first, first + _SLOT * count, _SLOT)) if count else None
-        _CONFIGURATION.pack_into(buffer, 0, 0, 0, 0, *self._shape, 0)
-        pack_values = partial(struct.Struct("<" + "".join(map(_format, self._types))).pack_into, buffer, start)
-        stream = ctypes.c_void_p.from_buffer(buffer, _STREAM_OFFSET)
-        return buffer, pointers, partial(_GRID.pack_into, buffer, 0), pack_values, stream, (ctypes.c_int * 1)()
+        """The parameters and then the configuration, which starts with the grid; in the forms that `queue` uses."""
+        start = _SLOT * len(self._types)
+        buffer = (ctypes.c_uint64 * ((start + _CONFIGURATION.size) // _SLOT))()
+        _CONFIGURATION.pack_into(buffer, start, 0, 0, 0, *self._shape, 0)
+        first = ctypes.addressof(buffer)
+        pointers = (ctypes.c_void_p * len(self._types))(*range(first, first + start, _SLOT))
+        pack = partial(struct.Struct(f"<{''.join(map(_format, self._types))}3I").pack_into, buffer, 0)
+        stream = ctypes.c_void_p.from_buffer(buffer, start + _STREAM_OFFSET)
+        configuration = (ctypes.c_char * _CONFIGURATION.size).from_buffer(buffer, start)
+        return ctypes.byref(configuration), ctypes.byref(pointers), pack, stream, (ctypes.c_int * 1)()
 
 
 def _format(type: Scalar) -> str:

@@ -9,7 +9,15 @@ from types import SimpleNamespace
 from typing import Any
 
 from reducegen.runtime.binding.prologue import PythonFunction
-from reducegen.runtime.interop.framework import Framework, Inlined, InlinedArray, checked, elsewhere, require_version
+from reducegen.runtime.interop.framework import (
+    Framework,
+    Inlined,
+    InlinedArray,
+    checked,
+    elsewhere,
+    require_version,
+    unpacked_shape,
+)
 from reducegen.runtime.views import ELEMENTS, NUMPY_DTYPES, Element, Fields, Shape, View, in_elements, no_such_element
 
 
@@ -40,14 +48,16 @@ class CuPy(Framework):
         strides = in_elements(name, array.shape, array.strides, size)
         return checked(name, View(address, element, array.shape, strides, array), is_written)
 
-    def inline(self, f: PythonFunction, arrays: Sequence[InlinedArray], kinds: set[type], gpu: int) -> Inlined | None:
-        conditions = [
-            f"{array}.dtype == {f.bind(NUMPY_DTYPES[element])} and {array}._c_contiguous "
-            f"and (data := {array}.data).device_id == {gpu} "
-            f"and ({address} := data.ptr) and not {address} % {element.bytes}"
-            for array, address, element in arrays
-        ]
-        return Inlined(conditions, f"{f.bind(self._current_stream)}({gpu}).ptr")
+    def inline(self, f: PythonFunction, arrays: Sequence[InlinedArray], gpu: int) -> Inlined | None:
+        conditions = []
+        for name, kind, element, shape, address in arrays:
+            conditions += [
+                f"type({name}) is {f.bind(kind)} and {name}.dtype == {f.bind(NUMPY_DTYPES[element])}",
+                f"{name}._c_contiguous and (data := {name}.data).device_id == {gpu}",
+                f"({address} := data.ptr)",
+                *(f"{name}.shape[{axis}] == {size}" for axis, size in enumerate(shape) if isinstance(size, int)),
+            ]
+        return Inlined(conditions, list(map(unpacked_shape, arrays)), f"{f.bind(self._current_stream)}({gpu}).ptr")
 
     def allocate(self, like: Any, element: Element, shape: Shape, device: int, stream: int) -> tuple[Any, int]:
         if self._current_device() == device:

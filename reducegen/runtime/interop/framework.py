@@ -16,22 +16,26 @@ from reducegen.runtime.views import HOST, Element, Fields, Shape, View
 from reducegen.sim.scalars import Data
 
 
+class InlinedArray(NamedTuple):
+    """What an array must be, and its variables in a function that is being written."""
+
+    name: str
+    kind: type
+    element: Element
+    shape: tuple[int | str, ...]  # the size that an axis must have, or the variable that takes it
+    address: str
+
+
 class Inlined(NamedTuple):
     """`locate` and `read` as Python expressions, for row-major arrays on one GPU.
 
     They may turn away an array that is in order, or raise an `Exception`: the call then goes the long way.
     """
 
-    conditions: list[str]  # these also name each array's address
+    conditions: list[str]  # these set the addresses too, which may be unaligned
+    assignments: list[str]  # of the sizes, once the conditions hold
     stream: str
-
-
-class InlinedArray(NamedTuple):
-    """Two of a function's variables, and the element that the array must have."""
-
-    array: str
-    address: str
-    element: Element
+    write_mark: str | None = None  # `mark_written`, with `{}` for the array
 
 
 class Framework(ABC):
@@ -50,8 +54,8 @@ class Framework(ABC):
     def read(self, name: str, array: Any, device: int, stream: int, is_written: bool = False) -> Fields:
         """Fails unless the array has memory on `device` that a kernel may use so."""
 
-    def inline(self, f: PythonFunction, arrays: Sequence[InlinedArray], kinds: set[type], gpu: int) -> Inlined | None:
-        """For arrays whose Python types are among `kinds`. None if the library has no such quick way."""
+    def inline(self, f: PythonFunction, arrays: Sequence[InlinedArray], gpu: int) -> Inlined | None:
+        """None if the library has no such quick way."""
         return None
 
     def allocate(self, like: Any, element: Element, shape: Shape, device: int, stream: int) -> tuple[Any, int]:
@@ -77,6 +81,10 @@ class Framework(ABC):
 
     def from_numpy(self, data: Data) -> Any:
         return data
+
+
+def unpacked_shape(array: InlinedArray) -> str:
+    return f"[{', '.join(size if isinstance(size, str) else '_' for size in array.shape)}] = {array.name}.shape"
 
 
 def checked(name: str, view: View, is_written: bool) -> View:

@@ -5,6 +5,7 @@ torch cannot see a kernel. So whatever records, transforms or differentiates wha
 
 from __future__ import annotations
 
+import math
 import sys
 import warnings
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ from importlib import import_module
 from typing import Any
 
 from reducegen.errors import LaunchError
+from reducegen.ir.types import Scalar
 from reducegen.runtime.binding.prologue import PythonFunction
 from reducegen.runtime.interop.framework import (
     Framework,
@@ -22,12 +24,13 @@ from reducegen.runtime.interop.framework import (
     elsewhere,
     no_memory,
     require_version,
+    unpacked_shape,
 )
+from reducegen.runtime.interop.torch_guard import TensorGuard, fixed_row
 from reducegen.runtime.views import (
     ELEMENTS,
     HOST,
     NUMPY_DTYPES,
-    Complex,
     Element,
     Fields,
     Shape,
@@ -70,7 +73,7 @@ class Torch(Framework):
         self._current_device: Any = getattr(core, "_cuda_getDevice", None)
 
     def locate(self, name: str, array: Any) -> tuple[int, int]:
-        if self._in_functorch() or self._dispatch_modes() or self._in_jit_trace() or self._has_function_mode():
+        if self._is_transforming():
             self._refuse_transforms()
         if type(array) not in self._plain:
             self._refuse_wrapper(name, array)
@@ -98,23 +101,28 @@ class Torch(Framework):
             pass
         return checked(name, self._view(name, array, device), is_written)
 
-    def inline(self, f: PythonFunction, arrays: Sequence[InlinedArray], kinds: set[type], gpu: int) -> Inlined | None:
-        if not kinds <= self._plain:
+    def inline(self, f: PythonFunction, arrays: Sequence[InlinedArray], gpu: int) -> Inlined | None:
+        if not all(array.kind in self._plain and isinstance(array.element, Scalar) for array in arrays):
             return None
-        transforms = self._in_functorch, self._dispatch_modes, self._in_jit_trace, self._has_function_mode
-        tracked = " or ".join(f"{each.array}.requires_grad" for each in arrays)
-        conditions = [f"not {f.bind(is_active)}()" for is_active in transforms]
-        conditions += [f"{f.bind(self._forward_ad)}._current_level < 0"]
-        conditions += [f"not ({f.bind(self._is_grad_enabled)}() and ({tracked}))"]
-        for array, address, element in arrays:
-            conditions += [
-                f"{array}.dtype is {f.bind(self._dtypes[element])} and {array}.is_contiguous()",
-                f"{array}.is_cuda and {array}.get_device() == {gpu} and not {array}.is_neg()",
-                f"not ({address} := {array}.data_ptr()) % {element.bytes}",
-                f"({address} > {_PAST_ANY_OFFSET} or {address} > {array}.storage_offset() * {element.bytes})",
-                *[f"not {array}.is_conj()"] * isinstance(element, Complex),
-            ]
-        return Inlined(conditions, f"{f.bind(self._current_stream)}({gpu})")
+        dtypes = [self._dtypes[array.element] for array in arrays]
+        guard = f.bind(TensorGuard(self._torch, arrays, dtypes, gpu, self._is_transforming))
+        names, assignments = ", ".join(array.name for array in arrays), []
+        conditions = [
+            f"not {f.bind(self._dispatch_modes)}() and {f.bind(self._forward_ad)}._current_level < 0",
+            f"({guard}.check({names}) and not ({guard}.has_gradients and {f.bind(self._is_grad_enabled)}())"
+            f" or {guard}.check_slowly({names}))",
+        ]
+        for array in arrays:
+            name, _, element, shape, address = array
+            offset = f"{name}.storage_offset() * {element.bytes}"
+            conditions.append(f"(({address} := {name}.data_ptr()) > {_PAST_ANY_OFFSET} or {address} > {offset})")
+            if not (row := fixed_row(shape)):
+                conditions.append(f"{name}.is_contiguous()")
+                assignments.append(unpacked_shape(array))
+            elif isinstance(shape[0], str):
+                assignments.append(f"{shape[0]} = {name}.numel() // {math.prod(row)}")
+        stream = f"{f.bind(self._current_stream)}({gpu})"
+        return Inlined(conditions, assignments, stream, f.bind(self._bump_versions) + "(({},))")
 
     def allocate(self, like: Any, element: Element, shape: Shape, device: int, stream: int) -> tuple[Any, int]:
         if type(like) in self._plain and self._current_device() == device:
@@ -140,6 +148,9 @@ class Torch(Framework):
         if data.dtype.isbuiltin == 2:  # from ml_dtypes, which torch does not read
             return self._torch.from_numpy(data.view(f"i{data.itemsize}")).view(self._dtypes[ELEMENTS[data.dtype]])
         return self._torch.from_numpy(data)
+
+    def _is_transforming(self) -> bool:
+        return bool(self._in_functorch() or self._dispatch_modes() or self._in_jit_trace() or self._has_function_mode())
 
     def _place(self, name: str, array: Any) -> int:
         if array.is_meta:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any, NoReturn
 
+from reducegen.ir.ops import VECTOR_BYTES
 from reducegen.runtime.binding.overlap import refuse_overlap
 from reducegen.runtime.cuda import Function, open_gpu
 from reducegen.runtime.form import Form
@@ -22,7 +23,7 @@ class Launcher(LaunchWriter):
         with f.block("try"):
             for array, at in self.given.items():
                 f.line(f"p{at}, _, [{listed(f'n{at}_', len(array.shape))}], s{at}, _ = f{at}")
-            self._plan()
+            self._plan(tests_fixed_sizes=True)
         with f.block("except (ValueError, ArithmeticError)"):
             f.line("grid = None")
         f.line(f"if grid is None: {f.bind(partial(_explain, self.form, self.device))}({self._whole_call})")
@@ -30,7 +31,8 @@ class Launcher(LaunchWriter):
             i, j = self.given[written], self.given[other]
             refuse = f"{f.bind(refuse_overlap)}({written.name!r}, f{i}, {other.name!r}, f{j}, {f.bind(written.span)})"
             f.line(f"if s{i} or s{j} or ({may_meet}): {refuse}")
-        return self._finish()
+        outputs = (array for array in self.form.arrays if array.is_written)
+        return self._finish(f"{f.bind(array.framework.mark_written)}(a{array.position})" for array in outputs)
 
     @property
     def _whole_call(self) -> str:
@@ -41,12 +43,15 @@ class Launcher(LaunchWriter):
 
     def _launch_version(self, classes: str, values: str) -> None:
         f, load = self.f, partial(_load, self.form, self.device, self.functions)
-        f.line(f"key = {classes} {''.join(f's{at} is None, ' for at in self.given.values())}")
+        usual = [f"s{at} is None" for at in self.given.values()]
+        usual += [f"p{at} % {VECTOR_BYTES} == 0" for at in self.with_vectors]
+        f.line(f"key = {classes}")
+        f.line(f"if not all(usual := ({', '.join(usual)},)): key = key, usual")
         f.line(f"function = {f.bind(self.functions.get)}(key) or {f.bind(load)}(key, {self._whole_call})")
         f.line(f"values = [{values}]")
         for at in (self.given[array] for array in self.kernel.arrays if array in self.given):
             f.line(f"if s{at}: values += s{at}")
-        f.line("function.launch(grid, values, stream)")
+        f.line("function.queue(stream, values + [x, y, z])")
 
 
 def _load(

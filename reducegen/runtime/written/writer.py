@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from itertools import combinations
 from typing import Any
 
-from reducegen.ir.ops import VECTOR_BYTES, Argument, Array, Kernel
+from reducegen.ir.ops import Argument, Array, Const, Kernel
 from reducegen.ir.types import BOOL, F32, F64, Number
 from reducegen.passes.assumptions import size_class, vector_arrays, vector_dimensions
 from reducegen.runtime.binding.dimensions import size_sources
@@ -16,7 +16,6 @@ from reducegen.runtime.binding.prologue import PythonFunction
 from reducegen.runtime.code import Code
 from reducegen.runtime.cuda import Function, open_gpu
 from reducegen.runtime.form import Form
-from reducegen.runtime.interop import Framework
 
 _SAFE_FLOATS = {F32: "-3e38 < {} < 3e38", F64: "True"}  # what `struct` rounds as the compiler does
 _EXACT_INTEGER = 2**24
@@ -31,6 +30,7 @@ class LaunchWriter(ABC):
         self.kernel: Kernel = code.header
         by_name = {array.name: array for array in self.kernel.arrays}
         self.given = {by_name[array.name]: at for at, array in enumerate(form.arrays)}
+        self.with_vectors = [at for array, at in self.given.items() if array.name in vector_arrays(self.kernel)]
         self.values, self.fields = listed("a", form.count), listed("f", len(form.arrays))
         self.f = PythonFunction(self._parameters())
 
@@ -39,14 +39,23 @@ class LaunchWriter(ABC):
 
     @abstractmethod
     def _launch_version(self, classes: str, values: str) -> None:
-        """A version's key is `classes`, and then whether each array is row-major. `values` lacks the strides."""
+        """`values` lacks the strides.
 
-    def _plan(self) -> None:
+        A version's key is the sizes' `classes`, alone if every array is row-major and those with vectors are aligned.
+        """
+
+    def _plan(self, tests_fixed_sizes: bool) -> None:
         """Works out the scalars, the dimensions and the grid. A wrong call raises `ValueError` or `ArithmeticError`."""
         f, kernel, numbers = self.f, self.kernel, self.form.numbers
         for argument in (*kernel.parameters, *kernel.dimensions):
             if isinstance(argument, Argument) and argument.name in numbers:
                 f.line(f"{f.name(argument.value)} = {self._scalar(argument, numbers[argument.name])}")
+        axes = {
+            f"n{at}_{axis}": size
+            for array, at in self.given.items()
+            for axis, size in enumerate(array.shape)
+            if tests_fixed_sizes or not isinstance(size, Const)
+        }
         for source in size_sources(kernel, [array.name for array in self.given], numbers):
             name, size = f.name(source.dimension.value), f"n{self.given[source.array]}_{source.axis}"
             if source.formula:
@@ -54,9 +63,12 @@ class LaunchWriter(ABC):
                 f.line(f"start = {f.run(source.formula)[0]}")
                 f.line(f"{name} = 1")
                 size = f"({size} - start) // ({f.run(source.formula)[0]} - start)"
+            else:
+                del axes[size]
             f.line(f"{name} = {size}")
         f.line(f"grid = x, y, z = {', '.join(f.run(kernel.prologue))}")
-        f.line(f"if {' or '.join(self._faults())}: raise ValueError")
+        faults = [f"{axis} != {f.name(size)}" for axis, size in axes.items()] + self._faults()
+        f.line(f"if {' or '.join(faults)}: raise ValueError")
 
     def _scalar(self, argument: Argument, position: int) -> str:
         type, kind, value = argument.value.type, self.form.types[position], f"a{position}"
@@ -70,20 +82,22 @@ class LaunchWriter(ABC):
 
     def _faults(self) -> list[str]:
         f, kernel = self.f, self.kernel
-        bare = {array.shape[axis]: (at, axis) for array, at in self.given.items() for axis in range(len(array.shape))}
+        given = {size for array in self.given for size in array.shape}
         sizes = [size for array in kernel.arrays for size in array.shape] + [d.value for d in kernel.dimensions]
-        faults = [f"{f.name(size)} < 0" for size in dict.fromkeys(sizes) if size not in bare]
-        for array, at in self.given.items():
-            faults += [f"n{at}_{axis} != {f.name(size)}" for axis, size in enumerate(array.shape)]
-        fits = " and ".join(f"0 <= {axis} <= {most}" for axis, most in zip("xyz", kernel.largest_grid, strict=True))
-        return [*faults, f"not ({fits} or min(grid) == 0)", *[f"x % {kernel.cluster}"] * (kernel.cluster > 1)]
+        faults = [f"{f.name(size)} < 0" for size in dict.fromkeys(sizes) if size not in given]
+        fits = " and ".join(
+            f"0 <= {axis} <= {most}"
+            for axis, size, most in zip("xyz", kernel.prologue.yields, kernel.largest_grid, strict=True)
+            if not (isinstance(size, Const) and 0 <= size.number <= most)
+        )
+        return [*faults, f"not ({fits or True} or min(grid) == 0)", *[f"x % {kernel.cluster}"] * (kernel.cluster > 1)]
 
     def _overlaps(self) -> Iterator[tuple[Array, Array, str]]:
         """Each written array with each other one, and whether they meet if both are row-major."""
 
         def end(array: Array) -> str:
-            at = self.given[array]
-            return f"p{at} + {array.element.bytes}" + "".join(f" * n{at}_{axis}" for axis in range(len(array.shape)))
+            sizes = sorted(array.shape, key=lambda size: not isinstance(size, Const))  # Python folds those in front
+            return f"p{self.given[array]} + {array.element.bytes}" + "".join(f" * {self.f.name(n)}" for n in sizes)
 
         for pair in combinations(self.given, 2):
             written, other = sorted(pair, key=lambda array: array.access == "in")
@@ -103,23 +117,22 @@ class LaunchWriter(ABC):
 
     def _launch(self) -> None:
         f, kernel = self.f, self.kernel
-        vectorised, with_vectors = vector_arrays(kernel), vector_dimensions(kernel)
-        classes = [f"p{at} % {VECTOR_BYTES} == 0" for array, at in self.given.items() if array.name in vectorised]
-        classes += [f"{f.bind(size_class)}({f.name(d.value)}, {d.name in with_vectors})" for d in kernel.dimensions]
+        along = vector_dimensions(kernel)
+        classes = [f"{f.bind(size_class)}({f.name(d.value)}, {d.name in along})" for d in kernel.dimensions]
         # Only one of a kernel's grid reductions can run, so they share.
         if words := [f.name(array.shape[0]) for array in kernel.arrays if array.access == "workspace"]:
             f.line(f"workspace = {f.bind(self.gpu.workspaces.address)}(4 * max(1, {', '.join(words)}), stream)")
         values = map(self._launch_value, (*kernel.parameters, *kernel.dimensions))
-        self._launch_version("".join(f"{each}, " for each in classes), "".join(f"{each}, " for each in values))
+        self._launch_version(f"({', '.join(classes)})", "".join(f"{each}, " for each in values))
 
-    def _finish(self) -> Callable[..., Any]:
+    def _finish(self, marks: Iterable[str]) -> Callable[..., Any]:
+        """`marks` are the lines that tell the libraries what was written."""
         f, first = self.f, self.form.arrays[0].framework
         outputs = self._allocate()
         with f.block("if x and y and z"):
             self._launch()
-        for array in self.form.arrays:
-            if array.is_written and type(array.framework).mark_written is not Framework.mark_written:
-                f.line(f"{f.bind(array.framework.mark_written)}(a{array.position})")
+        for mark in marks:
+            f.line(mark)
         if not first.is_mutable:
             f.line(f"[{outputs}] = {f.bind(first.finish)}([{outputs}], ({self.fields}), {self.device}, stream)")
         f.line(f"return {outputs or None}")
