@@ -54,10 +54,9 @@ def _is_watching(torch: Any) -> bool:
     """Whether Dynamo is tracing this very frame, or has given up on it and waits for the next."""
     if torch.compiler.is_dynamo_compiling():
         return True
-    try:
-        return bool(torch._C._dynamo.eval_frame.get_eval_frame_callback())
-    except AttributeError:  # a torch too old to say
-        return True
+    swap = torch._C._dynamo.eval_frame.set_eval_frame  # the getter of torch 2.6 and 2.7 loses a reference, and crashes
+    swap(callback := swap(None))
+    return bool(callback)
 
 
 def _call(entry: Any, function: Callable[..., Any], positional: tuple[Any, ...], keywords: dict[str, Any]) -> Any:

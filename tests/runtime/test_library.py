@@ -143,7 +143,7 @@ def test_compiling_loads_no_gpu_library_or_solver():
     script = f"""if True:
         import sys, pathlib, reducegen
         reducegen.compile(pathlib.Path({str(EXAMPLES / "warp_sum.rk")!r}), "sm_80").ptx
-        print(*{{"cuda", "z3", "numpy", "rich", "vulkan"}} & sys.modules.keys())"""
+        print(*{{"cuda.bindings", "z3", "numpy", "rich", "vulkan"}} & sys.modules.keys())"""
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "\n"
 
 

@@ -62,6 +62,7 @@ def test_torch_compile_as_the_first_call_of_a_process(torch, place):
             (lambda x: ops.softmax(x), x.softmax(-1)),
             (lambda x: ops.layer_norm(x), F.layer_norm(x, [256])),
             (reducegen.fuse(lambda x: x - x.max(1, keepdims=True)), x - x.amax(1, True)),
+            (lambda x: reducegen.fuse(lambda y: y / y.max())(x), x / x.max()),
             (lambda x: reducegen.compile({SOURCE!r}).row_sum(x[:, :8]), x[:, :8].sum(1)),
         ]
         for function, expected in pairs:
@@ -127,9 +128,10 @@ def test_a_transform_that_would_not_see_the_kernel_is_named(torch, row_sum, x, t
 
 def test_a_whole_graph_is_refused_with_the_reason(torch, row_sum, x):
     torch.compiler.reset()
-    with pytest.raises(Exception, match="cannot trace reducegen"):
+    reason = "cannot trace reducegen" if torch.__version__ >= "2.8" else "disable"  # an older one takes no reason
+    with pytest.raises(Exception, match=reason):
         torch.compile(row_sum, backend="eager", fullgraph=True)(x)
-    with pytest.raises(Exception, match="cannot trace reducegen"):
+    with pytest.raises(Exception, match=reason):
         torch.export.export(as_module(torch, row_sum), (x,), strict=True)
 
 
@@ -166,6 +168,11 @@ def test_a_parameter_that_was_served_without_gradients_is_still_warned_of(torch,
 def test_a_weight_that_needs_a_gradient_is_warned_of_too(torch, x):
     with pytest.warns(UserWarning, match="`weight` requires a gradient"):
         ops.rms_norm(x, torch.nn.Parameter(x[0]))
+
+
+def test_rms_norm_takes_the_defaults_of_torchs_layer(torch, x):
+    layer, tiny = torch.nn.RMSNorm(8, device=x.device).requires_grad_(False), x * 1e-5
+    torch.testing.assert_close(ops.rms_norm(tiny, layer.weight, layer.eps), layer(tiny))
 
 
 def test_an_autograd_function_may_wrap_a_kernel(torch, row_sum, x):
