@@ -134,19 +134,20 @@ class Form:
         """For row-major arrays on a GPU, if their library can read them in line."""
         names, device = "".join(f"a{at}, " for at in range(self.count)), key[0]
         f = PythonFunction(names)
-        arrays = [InlinedArray(f"a{at}", f"p{at}", each[1]) for at, each in zip(self.arrays, fields, strict=True)]
-        library, kinds = next(iter(self.frameworks.values())), {type(values[at]) for at in self.arrays}
-        if device == HOST or not (inlined := library.inline(f, arrays, kinds, device)):
+        arrays = [
+            InlinedArray(f"a{at}", type(values[at]), element, tuple(f"n{at}_{n}" for n in range(len(sizes))), f"p{at}")
+            for at, (_, element, sizes, _, _) in zip(self.arrays, fields, strict=True)
+        ]
+        if device == HOST or not (inlined := next(iter(self.frameworks.values())).inline(f, arrays, device)):
             return None
         settings, other = self._settings(f), f.bind(OTHER_CLASS)
         conditions = [f"{given} == {f.bind(was)}" for given, was in zip(settings[::-1], key[::-1], strict=False)]
-        conditions += [
-            f"len(n{at} := a{at}.shape) == {len(each[2])}" for at, each in zip(self.arrays, fields, strict=True)
-        ]
         with f.block("try"):
             f.line(f"if not ({' and '.join(conditions + inlined.conditions)}): return {other}")
+            for assignment in inlined.assignments:
+                f.line(assignment)
         f.line(f"except Exception: return {other}")
-        read = "".join(f"(p{at}, None, n{at}, None, a{at}), " for at in self.arrays)
+        read = "".join(f"({a.address}, None, [{', '.join(map(str, a.shape))}], None, {a.name}), " for a in arrays)
         f.line(f"return {f.bind(runners)}[0]({inlined.stream}, {names} {read})")
         return f.finish()
 

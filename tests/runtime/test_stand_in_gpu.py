@@ -166,6 +166,29 @@ def test_a_tensor_of_the_wrong_shape_or_type_after_right_ones_is_refused(gpu, to
     assert len(gpu.launches) == 3
 
 
+@pytest.mark.parametrize("library", ["cupy", "torch"])
+def test_a_fused_call_sees_a_change_of_rank_or_layout(gpu, library, request, monkeypatch):
+    wrap, add = gpu.cupy.wrap, reducegen.fuse(lambda x, y: x + y)
+    if library == "torch":
+        gpu.take_over(torch := request.getfixturevalue("torch"), monkeypatch)
+        wrap = torch.from_numpy
+    row = X.ravel()
+    for y in (
+        X,
+        X[:, :1],
+        X[0],
+        row[1:13],
+        row[:24:2],
+        row[5:6],
+        row[5:6].reshape(()),
+        X[0].astype("f8"),
+        X.T.copy().T,
+    ):
+        for x in (X, X + 1, X + 2):
+            result = add(wrap(x), wrap(y))
+            assert getattr(result, "host", result).tolist() == (x + y).tolist()
+
+
 def test_a_size_is_solved_from_an_axis(gpu):
     source = "kernel k(at: i32[m + 1], y: out i32[m]) grid(m) block(1) { y[block_id.x] = at[block_id.x + 1]; }"
     kernel = reducegen.compile(source).k

@@ -13,6 +13,7 @@ from reducegen.runtime.interop.framework import (
     Framework,
     Inlined,
     InlinedArray,
+    alignment_conditions,
     checked,
     elsewhere,
     require_version,
@@ -50,13 +51,14 @@ class CuPy(Framework):
 
     def inline(self, f: PythonFunction, arrays: Sequence[InlinedArray], gpu: int) -> Inlined | None:
         conditions = []
-        for name, kind, element, shape, address in arrays:
+        for name, kind, element, shape, address, _ in arrays:
             conditions += [
                 f"type({name}) is {f.bind(kind)} and {name}.dtype == {f.bind(NUMPY_DTYPES[element])}",
                 f"{name}._c_contiguous and (data := {name}.data).device_id == {gpu}",
                 f"({address} := data.ptr)",
                 *(f"{name}.shape[{axis}] == {size}" for axis, size in enumerate(shape) if isinstance(size, int)),
             ]
+        conditions += alignment_conditions(arrays)
         return Inlined(conditions, list(map(unpacked_shape, arrays)), f"{f.bind(self._current_stream)}({gpu}).ptr")
 
     def allocate(self, like: Any, element: Element, shape: Shape, device: int, stream: int) -> tuple[Any, int]:

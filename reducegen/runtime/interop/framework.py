@@ -24,6 +24,7 @@ class InlinedArray(NamedTuple):
     element: Element
     shape: tuple[int | str, ...]  # the size that an axis must have, or the variable that takes it
     address: str
+    alignment: int = 1  # in bytes, if more than the element's
 
 
 class Inlined(NamedTuple):
@@ -32,7 +33,7 @@ class Inlined(NamedTuple):
     They may turn away an array that is in order, or raise an `Exception`: the call then goes the long way.
     """
 
-    conditions: list[str]  # these set the addresses too, which may be unaligned
+    conditions: list[str]  # these set the addresses too
     assignments: list[str]  # of the sizes, once the conditions hold
     stream: str
     write_mark: str | None = None  # `mark_written`, with `{}` for the array
@@ -81,6 +82,13 @@ class Framework(ABC):
 
     def from_numpy(self, data: Data) -> Any:
         return data
+
+
+def alignment_conditions(arrays: Sequence[InlinedArray]) -> list[str]:
+    by_size: dict[int, list[str]] = {}
+    for array in arrays:
+        by_size.setdefault(max(array.alignment, array.element.bytes), []).append(array.address)
+    return [f"not ({' | '.join(addresses)}) & {size - 1}" for size, addresses in by_size.items() if size > 1]
 
 
 def unpacked_shape(array: InlinedArray) -> str:

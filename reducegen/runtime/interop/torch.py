@@ -20,6 +20,7 @@ from reducegen.runtime.interop.framework import (
     Framework,
     Inlined,
     InlinedArray,
+    alignment_conditions,
     checked,
     elsewhere,
     no_memory,
@@ -113,7 +114,7 @@ class Torch(Framework):
             f" or {guard}.check_slowly({names}))",
         ]
         for array in arrays:
-            name, _, element, shape, address = array
+            name, _, element, shape, address, _ = array
             offset = f"{name}.storage_offset() * {element.bytes}"
             conditions.append(f"(({address} := {name}.data_ptr()) > {_PAST_ANY_OFFSET} or {address} > {offset})")
             if not (row := fixed_row(shape)):
@@ -121,6 +122,7 @@ class Torch(Framework):
                 assignments.append(unpacked_shape(array))
             elif isinstance(shape[0], str):
                 assignments.append(f"{shape[0]} = {name}.numel() // {math.prod(row)}")
+        conditions += alignment_conditions(arrays)
         stream = f"{f.bind(self._current_stream)}({gpu})"
         return Inlined(conditions, assignments, stream, f.bind(self._bump_versions) + "(({},))")
 

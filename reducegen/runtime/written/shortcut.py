@@ -41,7 +41,7 @@ class Shortcut(LaunchWriter):
         f.line(f"if len(values) != {form.count - len(form.keywords)} or {other_keywords}: return {miss}")
         f.line(f"{self.values} = {'*values, *keywords.values()' if form.keywords else 'values'}")
         with f.block("try"):
-            f.line(f"if not ({' and '.join(conditions + inlined.conditions + self._alignments())}): return {miss}")
+            f.line(f"if not ({' and '.join(conditions + inlined.conditions)}): return {miss}")
             for assignment in inlined.assignments:
                 f.line(assignment)
             self._plan(tests_fixed_sizes=False)
@@ -55,13 +55,8 @@ class Shortcut(LaunchWriter):
     def _inlined(self, array: Array, at: int) -> InlinedArray:
         position = self.form.arrays[at].position
         shape = (int(n.number) if isinstance(n, Const) else f"n{at}_{axis}" for axis, n in enumerate(array.shape))
-        return InlinedArray(f"a{position}", self.form.types[position], array.element, tuple(shape), f"p{at}")
-
-    def _alignments(self) -> list[str]:
-        by_size: dict[int, list[str]] = {}
-        for array, at in self.given.items():
-            by_size.setdefault(VECTOR_BYTES if at in self.with_vectors else array.element.bytes, []).append(f"p{at}")
-        return [f"not ({' | '.join(addresses)}) & {size - 1}" for size, addresses in by_size.items() if size > 1]
+        kind, alignment = self.form.types[position], VECTOR_BYTES if at in self.with_vectors else 1
+        return InlinedArray(f"a{position}", kind, array.element, tuple(shape), f"p{at}", alignment)
 
     def _parameters(self) -> str:
         return "values, keywords"
