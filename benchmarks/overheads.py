@@ -118,10 +118,12 @@ def torch_calls():
 
     module, scale = reducegen.compile(EXAMPLES / "softmax.rk"), reducegen.compile(SCALE).scale
     x, y = (torch.randn(64, 1024, device="cuda") for _ in range(2))
+    strided = torch.randn(64, 2048, device="cuda")[:, :1024]
     arms = {
         "Triton": lambda: plain_softmax[(64,)](x, y, 1024, 1024),
         "reducegen": lambda: module.softmax(x, y),
         "reducegen, allocating": lambda: module.softmax(x),
+        "reducegen, strided": lambda: module.softmax(strided, y),
         "ops.softmax": lambda: ops.softmax(x),
         "torch.softmax": lambda: torch.softmax(x, 1),
     }

@@ -98,8 +98,10 @@ def row_major(shape: Sequence[int]) -> Shape:
 
 def unless_row_major(shape: Shape, strides: Shape) -> Shape | None:
     """The stride of an axis of one element does not matter, nor any of an empty array."""
-    steps = zip(shape, strides, row_major(shape), strict=True)
-    return None if 0 in shape or all(size == 1 or stride == step for size, stride, step in steps) else strides
+    if (wanted := row_major(shape)) == strides or 0 in shape:
+        return None
+    steps = zip(shape, strides, wanted, strict=True)
+    return None if all(size == 1 or stride == step for size, stride, step in steps) else strides
 
 
 def in_elements(name: str, shape: Shape, strides: Sequence[int], size: int) -> Shape | None:
