@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -123,9 +124,12 @@ def view_of(name: str, data: Data) -> View:
     return View(data.ctypes.data, element_of(name, data.dtype), data.shape, strides, data)
 
 
-def extent(view: View) -> tuple[int, int]:
+def extent(view: Fields) -> tuple[int, int]:
     """The first byte of an array that is not empty, and the byte after its last."""
-    (low, shape, strides), size = view.placement, view.element.bytes
+    low, element, shape, strides, _ = view
+    size = element.bytes
+    if strides is None:
+        return low, low + size * math.prod(shape)
     high = low + size
     for count, stride in zip(shape, strides, strict=True):
         if stride < 0:

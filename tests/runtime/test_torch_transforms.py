@@ -222,13 +222,23 @@ def test_an_output_that_overlaps_itself_is_refused(torch, place):
     assert b.nonzero().flatten().tolist() == [0, 2, 3, 4, 5, 7]
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")  # torch's own, on its rarer kinds of tensor
 def test_a_tensor_with_no_plain_memory_is_refused(torch, row_sum, x):
     with torch._subclasses.FakeTensorMode():
         fake = torch.empty(4, 8, device="cuda")
     freed = x.clone()[1:]  # its address is then its offset, and not 0
     freed.untyped_storage().resize_(0)
     cases = {"FakeTensor": fake, "meta tensor": x.to("meta"), "sparse": x.to_sparse(), "no memory": freed}
-    for message, tensor in (cases | {"negated lazily": x._neg_view()}).items():
+    cases |= {"negated lazily": x._neg_view(), "nested": torch.nested.nested_tensor([x[0], x[1, :3]])}
+    cases |= {"negated": x.T.contiguous().T._neg_view(), "functionalization": torch._to_functional_tensor(x.T).T}
+    cases |= {"sparse_csr": x.to_sparse_csr(), "qint8": torch.quantize_per_tensor(x, 1.0, 0, torch.qint8)}
+    cases |= {"never allocated": torch.nn.UninitializedParameter(device=x.device)}
+    escaped = []
+    torch.vmap(lambda each: escaped.append(each) or each)(x[None])
+    cases |= {"escaped": escaped[0], "has no memory": torch._efficientzerotensor(4, 8, device=x.device)}
+    for message, tensor in cases.items():
+        for _ in range(2):
+            row_sum(x)
         with pytest.raises(LaunchError, match=message):
             row_sum(tensor)
 

@@ -13,10 +13,9 @@ from reducegen.sim.scalars import Data
 
 def refuse_overlap(name: str, written: Fields, other_name: str, other: Fields, span: Span | None = None) -> None:
     """Arrays that only interleave pass."""
-    first, second = View(*written), View(*other)
-    (low, high), (other_low, other_high) = extent(first), extent(second)
+    (low, high), (other_low, other_high) = extent(written), extent(other)
     if low < other_high and other_low < high:
-        refuse_shared_memory(name, first.as_numpy(False), other_name, second.as_numpy(False), span)
+        refuse_shared_memory(name, View(*written).as_numpy(False), other_name, View(*other).as_numpy(False), span)
 
 
 def refuse_shared_memory(name: str, written: Data, other_name: str, other: Data, span: Span | None = None) -> None:

@@ -17,7 +17,6 @@ from reducegen.runtime.interop.framework import (
     checked,
     elsewhere,
     require_version,
-    unpacked_shape,
 )
 from reducegen.runtime.views import ELEMENTS, NUMPY_DTYPES, Element, Fields, Shape, View, in_elements, no_such_element
 
@@ -50,7 +49,7 @@ class CuPy(Framework):
         return checked(name, View(address, element, array.shape, strides, array), is_written)
 
     def inline(self, f: PythonFunction, arrays: Sequence[InlinedArray], gpu: int) -> Inlined | None:
-        conditions = []
+        conditions, assignments = [], []
         for name, kind, element, shape, address, _ in arrays:
             conditions += [
                 f"type({name}) is {f.bind(kind)} and {name}.dtype == {f.bind(NUMPY_DTYPES[element])}",
@@ -58,8 +57,9 @@ class CuPy(Framework):
                 f"({address} := data.ptr)",
                 *(f"{name}.shape[{axis}] == {size}" for axis, size in enumerate(shape) if isinstance(size, int)),
             ]
+            assignments.append(f"[{', '.join(n if isinstance(n, str) else '_' for n in shape)}] = {name}.shape")
         conditions += alignment_conditions(arrays)
-        return Inlined(conditions, list(map(unpacked_shape, arrays)), f"{f.bind(self._current_stream)}({gpu}).ptr")
+        return Inlined(conditions, assignments, f"{f.bind(self._current_stream)}({gpu}).ptr")
 
     def allocate(self, like: Any, element: Element, shape: Shape, device: int, stream: int) -> tuple[Any, int]:
         if self._current_device() == device:

@@ -91,10 +91,6 @@ def alignment_conditions(arrays: Sequence[InlinedArray]) -> list[str]:
     return [f"not ({' | '.join(addresses)}) & {size - 1}" for size, addresses in by_size.items() if size > 1]
 
 
-def unpacked_shape(array: InlinedArray) -> str:
-    return f"[{', '.join(size if isinstance(size, str) else '_' for size in array.shape)}] = {array.name}.shape"
-
-
 def checked(name: str, view: View, is_written: bool) -> View:
     """What holds for every library's arrays. An adapter may skip this for one that is plainly in order."""
     if 0 in view.shape:

@@ -5,7 +5,6 @@ torch cannot see a kernel. So whatever records, transforms or differentiates wha
 
 from __future__ import annotations
 
-import math
 import sys
 import warnings
 from collections.abc import Sequence
@@ -15,6 +14,7 @@ from typing import Any
 
 from reducegen.errors import LaunchError
 from reducegen.ir.types import Scalar
+from reducegen.runtime.binding.overlap import is_nested
 from reducegen.runtime.binding.prologue import PythonFunction
 from reducegen.runtime.interop.framework import (
     Framework,
@@ -25,7 +25,6 @@ from reducegen.runtime.interop.framework import (
     elsewhere,
     no_memory,
     require_version,
-    unpacked_shape,
 )
 from reducegen.runtime.interop.torch_guard import TensorGuard, fixed_row
 from reducegen.runtime.views import (
@@ -91,13 +90,14 @@ class Torch(Framework):
         try:
             (element, size), address = self._elements[array.dtype], array.data_ptr()
             if (
-                array.is_contiguous()
-                and array.is_cuda
+                array.is_cuda
                 and array.get_device() == device
                 and address > array.storage_offset() * size
                 and not (address % size or array.is_neg() or (size > 4 and array.is_conj()))
             ):
-                return address, element, array.shape, None, array
+                strides = None if array.is_contiguous() else array.stride()
+                if not (strides and is_written) or is_nested(array.shape, strides):
+                    return address, element, array.shape, strides, array
         except (KeyError, RuntimeError):
             pass
         return checked(name, self._view(name, array, device), is_written)
@@ -107,22 +107,26 @@ class Torch(Framework):
             return None
         dtypes = [self._dtypes[array.element] for array in arrays]
         guard = f.bind(TensorGuard(self._torch, arrays, dtypes, gpu, self._is_transforming))
-        names, assignments = ", ".join(array.name for array in arrays), []
-        conditions = [
-            f"not {f.bind(self._dispatch_modes)}() and {f.bind(self._forward_ad)}._current_level < 0",
+        conditions = [f"not {f.bind(self._dispatch_modes)}() and {f.bind(self._forward_ad)}._current_level < 0"]
+        for name, kind, element, shape, address, _ in arrays:
+            offset = f"{name}.storage_offset() * {element.bytes}"
+            conditions += [
+                f"type({name}) is {f.bind(kind)} and ({name}_shape := {name}.shape) is not None",
+                f"(({address} := {name}.data_ptr()) > {_PAST_ANY_OFFSET} or {address} > {offset})",
+                *[f"{name}.is_contiguous()"] * (not fixed_row(shape)),
+            ]
+        names = ", ".join(array.name for array in arrays)
+        conditions += [
+            *alignment_conditions(arrays),
             f"({guard}.check({names}) and not ({guard}.has_gradients and {f.bind(self._is_grad_enabled)}())"
             f" or {guard}.check_slowly({names}))",
         ]
-        for array in arrays:
-            name, _, element, shape, address, _ = array
-            offset = f"{name}.storage_offset() * {element.bytes}"
-            conditions.append(f"(({address} := {name}.data_ptr()) > {_PAST_ANY_OFFSET} or {address} > {offset})")
-            if not (row := fixed_row(shape)):
-                conditions.append(f"{name}.is_contiguous()")
-                assignments.append(unpacked_shape(array))
-            elif isinstance(shape[0], str):
-                assignments.append(f"{shape[0]} = {name}.numel() // {math.prod(row)}")
-        conditions += alignment_conditions(arrays)
+        assignments = [
+            f"{size} = {array.name}_shape[{axis}]"
+            for array in arrays
+            for axis, size in enumerate(array.shape)
+            if isinstance(size, str)
+        ]
         stream = f"{f.bind(self._current_stream)}({gpu})"
         return Inlined(conditions, assignments, stream, f.bind(self._bump_versions) + "(({},))")
 
@@ -194,6 +198,8 @@ class Torch(Framework):
         torch, kind = self._torch, type(array)
         if not isinstance(array, torch.Tensor):
             raise _unseen("torch.fx.symbolic_trace")
+        if torch.nn.parameter.is_lazy(array):
+            raise no_memory(name)
         if kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
             message = f"argument `{name}` is a {kind.__name__}, a tensor subclass whose data a kernel cannot reach"
             raise LaunchError(message, hint="pass a plain tensor, such as a DTensor's `to_local()`; or " + _CUSTOM_OP)

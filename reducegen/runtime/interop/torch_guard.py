@@ -23,7 +23,10 @@ def fixed_row(shape: Sequence[int | str]) -> Shape | None:
 
 
 class TensorGuard:
-    """Both checks hold the fixed sizes, and that a tensor with a `fixed_row` is row-major."""
+    """Both checks hold the fixed sizes, and that a tensor with a `fixed_row` is row-major.
+
+    Read each tensor's `shape` and `data_ptr` first: where those raise, as on a nested one, `check` ends the process.
+    """
 
     def __init__(
         self,

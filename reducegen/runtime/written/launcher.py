@@ -11,15 +11,13 @@ from reducegen.runtime.binding.overlap import refuse_overlap
 from reducegen.runtime.cuda import Function, open_gpu
 from reducegen.runtime.form import Form
 from reducegen.runtime.views import Fields
-from reducegen.runtime.written.shortcut import Latest, Serve
+from reducegen.runtime.written.shortcut import Latest, Serve, serve_none
 from reducegen.runtime.written.writer import LaunchWriter, listed
 
 
 class Launcher(LaunchWriter):
     def write(self, latest: Latest, shortcut: Serve | None) -> Callable[..., Any]:
         f = self.f
-        if shortcut:
-            f.line(f"{f.bind(latest)}.shortcut = {f.bind(shortcut)}")
         with f.block("try"):
             for array, at in self.given.items():
                 f.line(f"p{at}, _, [{listed(f'n{at}_', len(array.shape))}], s{at}, _ = f{at}")
@@ -27,6 +25,11 @@ class Launcher(LaunchWriter):
         with f.block("except (ValueError, ArithmeticError)"):
             f.line("grid = None")
         f.line(f"if grid is None: {f.bind(partial(_explain, self.form, self.device))}({self._whole_call})")
+        usual = [f"s{at} is None" for at in self.given.values()]
+        usual += [f"p{at} % {VECTOR_BYTES} == 0" for at in self.with_vectors]
+        f.line(f"is_usual = all(usual := ({', '.join(usual)},))")
+        if shortcut:
+            f.line(f"{f.bind(latest)}.shortcut = {f.bind(shortcut)} if is_usual else {f.bind(serve_none)}")
         for written, other, may_meet in self._overlaps():
             i, j = self.given[written], self.given[other]
             refuse = f"{f.bind(refuse_overlap)}({written.name!r}, f{i}, {other.name!r}, f{j}, {f.bind(written.span)})"
@@ -43,10 +46,7 @@ class Launcher(LaunchWriter):
 
     def _launch_version(self, classes: str, values: str) -> None:
         f, load = self.f, partial(_load, self.form, self.device, self.functions)
-        usual = [f"s{at} is None" for at in self.given.values()]
-        usual += [f"p{at} % {VECTOR_BYTES} == 0" for at in self.with_vectors]
-        f.line(f"key = {classes}")
-        f.line(f"if not all(usual := ({', '.join(usual)},)): key = key, usual")
+        f.line(f"key = {classes} if is_usual else ({classes}, usual)")
         f.line(f"function = {f.bind(self.functions.get)}(key) or {f.bind(load)}(key, {self._whole_call})")
         f.line(f"values = [{values}]")
         for at in (self.given[array] for array in self.kernel.arrays if array in self.given):

@@ -15,11 +15,15 @@ MISS = object()  # what a shortcut returns for a call that it does not serve
 Serve = Callable[[tuple[object, ...], dict[str, object]], Any]
 
 
+def serve_none(values: tuple[object, ...], keywords: dict[str, object]) -> object:
+    return MISS
+
+
 class Latest:
-    """The shortcut of the launcher that last ran."""
+    """The shortcut that would have served the last call."""
 
     def __init__(self) -> None:
-        self.shortcut: Serve = lambda values, keywords: MISS
+        self.shortcut: Serve = serve_none
 
 
 class Shortcut(LaunchWriter):
