@@ -25,9 +25,18 @@ _SECTOR_BYTES = 32  # the least that a GPU reads
 def choose(nest: Nest, machine: Machine) -> Schedule:
     along, across = nest.step(nest.reduced), nest.step(nest.kept)
     is_along = along != 0 and (across == 0 or along <= across)
-    if is_along and nest.kept and writes_elements(nest) and not nest.writes_along_rows and nest.length <= 32:
-        is_along = False  # a thread takes a whole row, so that the lanes write neighbours
-    is_tiny = is_along and 4 < nest.length <= 16 and nest.length % 2 != 0 and widest(nest) > 2
+    if (
+        len(nest.reduced) > 1
+        and 0 < across <= (run := along * nest.reduced[-1].size)
+        and run * widest(nest) < _SECTOR_BYTES
+    ):
+        is_along = False  # a row's neighbours do not even fill a sector
+    if is_along and nest.kept and nest.targets and nest.length <= 32:
+        # If the result lies otherwise, a thread takes a whole row, so that the lanes can write neighbours.
+        is_along = nest.writes_along_rows if writes_elements(nest) else nest.fastest_written is nest.kept[-1]
+    is_tiny = (
+        is_along and 4 < nest.length <= 16 and is_large(nest) and nest.longest_vector(nest.reduced) * widest(nest) <= 4
+    )
     if (is_tiny or not is_along) and (schedule := transposing(nest, machine)):
         return schedule
     if not nest.reduced:

@@ -61,7 +61,7 @@ def across_rows(nest: Nest, machine: Machine) -> Schedule:
             return fitted_if_it_pays(replace(team, reason="a block streams some columns"), nest)
     shares = 8 if vector > 1 or depth <= 16 else 4 if widest(nest) >= 4 else 2
     least = _SHORTEST_CHUNK // (shares * depth) if is_big else 1
-    rounds = min(max(power_of_two(ceil_div(columns * tiles, 2 * filling)), least), most)
+    rounds = min(max(power_of_two(ceil_div(columns * tiles, 4 * filling)), least), most)
     reason = "too few columns to fill the GPU"
     return replace(schedule, lanes=THREADS // shares, shares=shares, rounds=rounds, reason=reason)
 

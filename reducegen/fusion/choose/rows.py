@@ -65,7 +65,7 @@ def _vector_along_rows(nest: Nest) -> tuple[int, bool]:
     if vector == whole or not nest.largest:
         return vector, False
     sums = sum(reduction.combiner.is_ordered for reduction in nest.group.reductions)
-    if vector == 1 and whole > 4 and sums > 1 and 16 < nest.length <= 8192 and has_many_rows(nest):
+    if vector == 1 and whole > 4 and sums > 1 and 256 < nest.length <= 8192 and has_many_rows(nest):
         return 2, True  # half the shuffles
     if writes_elements(nest) or not is_large(nest):
         return 1 if nest.length <= 4096 else vector, False  # fewer versions to compile
@@ -73,16 +73,21 @@ def _vector_along_rows(nest: Nest) -> tuple[int, bool]:
         return vector, False
     if nest.length >= 4096 and len(nest.reduced) == 1 and nest.moves_as_vectors(nest.largest, nest.reduced[0], whole):
         return whole, True
-    if vector == 1 and (is_ordered(nest) or whole > 4):
+    if vector == 1 and (is_ordered(nest) or (whole > 4 and not _finds_positions(nest))):
         return (8 if whole == 16 and nest.length >= 4096 else min(whole, 4)), True
     return vector, False
+
+
+def _finds_positions(nest: Nest) -> bool:
+    """Then each element in a tile takes several registers."""
+    return any(reduction.combiner.name in ("argmin", "argmax") for reduction in nest.group.reductions)
 
 
 def _streaming(schedule: Schedule, nest: Nest) -> Schedule:
     """Deeper, for a long row of a large array: more loads are in flight, and fewer shuffles are spent on each."""
     for _ in range((1 + is_costly(nest)) * (len(nest.reduced) == 1 or schedule.moved_together > 1)):
         has_room = schedule.depth < schedule.lanes and schedule.depth * schedule.vector * schedule.height < 64
-        if has_room and is_large(nest) and nest.length >= 6 * schedule.span:
+        if has_room and not _finds_positions(nest) and is_large(nest) and nest.length >= 6 * schedule.span:
             schedule = replace(schedule, depth=2 * schedule.depth)
     is_scalar = schedule.moved_together == 1
     return replace(schedule, is_peeled=is_scalar and may_peel(nest, schedule.span), levels=_ROW_LEVELS)
@@ -95,8 +100,9 @@ def _one_pass(schedule: Schedule, nest: Nest, machine: Machine) -> Schedule:
         return _held_by_a_block(schedule, nest)
     schedule = _streaming(schedule, nest)
     tiles, most, shares = ceil_div(nest.length, schedule.span), 1 << _ROW_LEVELS, 128 // size or 1
-    if rows >= filling and tiles <= most:
-        return replace(schedule, threads=2 * size, rounds=most, reason="a subgroup streams each of many rows")
+    if rows >= filling and tiles < shares:
+        reason = "a subgroup streams each of many rows"
+        return replace(schedule, threads=2 * size, rounds=shares, levels=shares.bit_length() - 1, reason=reason)
     if rows * shares < filling or tiles > shares * most:
         shares = 2 * shares if is_large(nest) else shares
     schedule = replace(schedule, threads=shares * size, shares=shares)
