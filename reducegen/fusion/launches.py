@@ -54,7 +54,7 @@ def source_of(launches: Sequence[Launch]) -> str:
     return "\n".join([*functions.values(), *(launch.kernel for launch in launches)])
 
 
-def schedule_groups(name: str, groups: Sequence[Group], machine: Machine) -> list[Launch]:
+def schedule_groups(name: Callable[[None], str], groups: Sequence[Group], machine: Machine) -> list[Launch]:
     """It works from the last group back, since a group asks earlier ones for the totals that it needs."""
     waiting, temporaries = list(groups), dict[Node, Buffer]()
     steps: list[tuple[Nest, Schedule, Partials | None]] = []
@@ -74,13 +74,13 @@ def schedule_groups(name: str, groups: Sequence[Group], machine: Machine) -> lis
             first, last, partials[first] = _split(group, chunks)
             splits[first] = schedule
             waiting += [first, last]
-    names, launches, was_backwards = Text(), [], dict[object, bool]()
+    launches, was_backwards = [], dict[object, bool]()
     for nest, schedule, totals in reversed(steps):
         # A launch that reads an array again starts at the end, which the cache still holds.
         source = nest.largest.source if nest.largest else nest
         was_backwards[source] = not was_backwards.get(source, True) and schedule.blocks == 1
         schedule = replace(schedule, is_backwards=was_backwards[source])
-        launches.append(_launch(names.name(name), nest, schedule, totals, machine))
+        launches.append(_launch(name(None), nest, schedule, totals, machine))
     return launches
 
 

@@ -68,7 +68,7 @@ class Place:
 
         def on_host(grid: tuple[int, int, int], values: Sequence[Any], stream: int) -> None:
             views = (
-                View(address, array.buffer.element, (size, array.vector)[: 1 + (array.vector > 1)], None)
+                View(address, array.buffer.element, (size, array.vector)[: 1 + array.has_rows], None)
                 for array, address, size in zip(arrays, values, values[-len(arrays) :], strict=False)
             )
             given = (view.as_numpy(array.is_written) for view, array in zip(views, arrays, strict=True))

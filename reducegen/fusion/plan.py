@@ -18,12 +18,13 @@ from reducegen.fusion.graph.sizes import Int, Shape, Symbols, product
 from reducegen.fusion.groups import Store, partition
 from reducegen.fusion.launches import Launch, schedule_groups
 from reducegen.fusion.schedules.schedule import Machine
-from reducegen.fusion.trace.array import Complex, Traced, traced
+from reducegen.fusion.schedules.text import Text
+from reducegen.fusion.trace.array import Complex, Table, Traced, traced
 from reducegen.fusion.trace.dtypes import TraceError, computed_in, scalar_of
-from reducegen.fusion.trace.indexing import RANGE_CHECKS
 from reducegen.fusion.trace.numbers import RuntimeFloat
+from reducegen.fusion.trace.stages import STAGES, Stages
 from reducegen.ir.ops import VECTOR_BYTES
-from reducegen.ir.types import F32, Scalar
+from reducegen.ir.types import BOOL, F32, Scalar
 from reducegen.runtime.views import COMPLEX64, COMPLEX128, NUMPY_DTYPES, Element, View
 
 _LIBRARIES = (str(Path(__file__).parent.parent), str(Path(np.__file__).parent))
@@ -37,6 +38,15 @@ class Result(NamedTuple):
     shape: Shape
 
 
+class Check(NamedTuple):
+    """Of a call's indices, on the host. It comes before any launch that writes an argument."""
+
+    after: int  # launches
+    launches: list[Launch]
+    flags: Buffer
+    messages: Sequence[str]  # one for each flag
+
+
 @dataclass(eq=False)
 class Plan:
     """In its expressions, argument N is `aN`; an array's address, sizes and strides are `pN`, `nN_AXIS`, `sN_AXIS`."""
@@ -46,7 +56,7 @@ class Plan:
     results: list[Result] = field(default_factory=list)
     structure: Any = None  # what the function returned, with its buffer for each array
     launches: list[Launch] = field(default_factory=list)
-    range_check: tuple[Buffer, list[Launch]] | None = None  # a flag, set if any gather's index is out of range
+    check: Check | None = None
 
     def array(self, name: str, at: int, view: View) -> tuple[Shape, list[Access]]:
         """An argument's shape, and the access to its elements: two if they are complex."""
@@ -82,9 +92,10 @@ def plan_call(
     checks_indices: bool,
 ) -> Plan:
     """`arguments` has each one's position and value, by name. An array's value is its view."""
-    plan, checks = Plan(), list[Traced]()
+    plan, names = Plan(), Text()
+    stages = Stages(machine, lambda wish: names.name(wish or name))
     stand_ins = {key: _stand_in(plan, key, at, value) for key, (at, value) in arguments.items()}
-    token = RANGE_CHECKS.set(checks)
+    token = STAGES.set(stages)
     try:
         with np.errstate(all="ignore"):
             returned = function(stand_ins)
@@ -92,13 +103,13 @@ def plan_call(
     except Exception as error:  # the function is the user's, and may raise anything
         raise _at_users_line(error) from None
     finally:
-        RANGE_CHECKS.reset(token)
-    plan.launches = schedule_groups(name, partition(stores), machine)
-    if checks and checks_indices:
-        is_outside: Any = np.any(np.stack(checks))
-        flag = Buffer("is_outside", is_outside.type, 1)
-        store = Store(access(flag, Layout(())), is_outside.node)
-        plan.range_check = flag, schedule_groups("check_indices", partition([(store, ())]), machine)
+        STAGES.reset(token)
+    plan.launches = stages.launches + schedule_groups(stages.name, partition(stores), machine)
+    if stages.refusals and checks_indices:
+        flags = Buffer("is_wrong", BOOL, len(stages.refusals))
+        stores = [(Store(access(flags, Layout((), at)), flag.node), ()) for at, (flag, _) in enumerate(stages.refusals)]
+        launches = schedule_groups(lambda _: names.name("check_indices"), partition(stores), machine)
+        plan.check = Check(len(stages.launches), launches, flags, stages.messages)
     return plan
 
 
@@ -137,6 +148,9 @@ def _stores_of(plan: Plan, returned: object) -> list[tuple[Store, Shape]]:
             raise TraceError(f"a fused function returns arrays, in tuples, lists or dicts, not a {type(item).__name__}")
         array = item if isinstance(item, Complex) else traced(item)
         element, values = _parts_of(array)
+        if len(values) == 1 and (written := _temporary_of(plan, values[0], array.sizes)):
+            plan.results.append(Result(written, element, array.sizes))
+            return written
         buffer = Buffer("result", values[0].type, product(array.sizes) * len(values))
         axes = Layout.row_major(array.sizes, len(values)).axes
         stores.extend(_stores([access(buffer, Layout(axes, at)) for at in range(len(values))], values, array.sizes))
@@ -145,6 +159,16 @@ def _stores_of(plan: Plan, returned: object) -> list[tuple[Store, Shape]]:
 
     plan.structure = placed(returned)
     return stores
+
+
+def _temporary_of(plan: Plan, value: Node, shape: Shape) -> Buffer | None:
+    """One that an earlier launch has written, and that can be handed out as it is."""
+    if not isinstance(value, Access) or not isinstance(buffer := value.source, Buffer) or isinstance(buffer, Table):
+        return None
+    is_taken = buffer.is_argument or any(result.buffer is buffer for result in plan.results)
+    return (
+        buffer if not is_taken and value.layout == Layout.row_major(shape) and buffer.size == product(shape) else None
+    )
 
 
 def _stores_into(plan: Plan, returned: object, at: int, out: View) -> list[tuple[Store, Shape]]:

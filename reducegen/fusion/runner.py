@@ -41,12 +41,12 @@ class Runner:
 
     def write(self) -> Callable[..., Any]:
         plan, f = self.plan, self.f
-        if plan.range_check:
-            self._launch(plan.range_check[1])
-            self.body.append(f"if {self.arrays[plan.range_check[0]]}[0]: {f.bind(_refuse_index)}()")
         for buffer, element, shape in plan.results:
             self._allocate(buffer, element, "".join(f"{size}, " for size in shape))
-        self._launch(plan.launches)
+        if check := plan.check:
+            self._launch([*plan.launches[: check.after], *check.launches])
+            self.body.append(f"{f.bind(partial(_refuse_flagged, check.messages))}({self.arrays[check.flags]})")
+        self._launch(plan.launches[check.after if check else 0 :])
         self._finish()
         for at, view in self.views.items():
             f.line(f"p{at}, _, [{''.join(f'n{at}_{axis}, ' for axis in range(len(view.shape)))}], t{at}, _ = f{at}")
@@ -135,8 +135,9 @@ def _as_f32(number: float) -> float:
     return F32.decode(F32.encode(number))
 
 
-def _refuse_index() -> NoReturn:
-    raise LaunchError("an index is out of range for the axis that it takes elements from")
+def _refuse_flagged(messages: Sequence[str], flags: Any) -> None:
+    if flags.any():
+        raise LaunchError(messages[flags.argmax()])
 
 
 def _refuse_floats(error: Exception) -> NoReturn:

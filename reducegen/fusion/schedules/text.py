@@ -25,8 +25,9 @@ _WIDTH = 120
 class ArrayParameter(NamedTuple):
     name: str
     buffer: Buffer
-    vector: int  # with more than 1, it has a row for each vector
+    vector: int  # the elements in each of its rows
     is_written: bool
+    has_rows: bool  # whether it has two axes
 
     @property
     def size(self) -> Int:
@@ -88,7 +89,7 @@ class Text:
 
     def array(self, buffer: Buffer, vector: int, is_written: bool = False) -> str:
         if (buffer, vector) not in self.arrays:
-            self.arrays[buffer, vector] = ArrayParameter(self.name(buffer.name), buffer, vector, is_written)
+            self.arrays[buffer, vector] = ArrayParameter(self.name(buffer.name), buffer, vector, is_written, vector > 1)
         return self.arrays[buffer, vector].name
 
     def scalar(self, wish: str, type: Scalar, expression: Int | str, role: str | None = None) -> str:

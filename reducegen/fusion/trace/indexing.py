@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -16,11 +15,9 @@ from reducegen.fusion.graph.sizes import Int, Shape, ceil_div
 from reducegen.fusion.trace.array import Traced, broadcast, common_shape, implements, one_axis, traced
 from reducegen.fusion.trace.dtypes import TraceError, common_type
 from reducegen.fusion.trace.shaping import arranged, broadcast_to, expand_dims, reshape, sliced
+from reducegen.fusion.trace.stages import refuse_on_the_host
 from reducegen.fusion.trace.ufuncs import where
 from reducegen.ir.types import I64
-
-# Whether any index of a gather is out of range, for a call on the host to ask.
-RANGE_CHECKS: ContextVar[list[Any]] = ContextVar("range_checks")
 
 
 def indices_along(axis: int, shape: Shape) -> Traced:
@@ -38,7 +35,9 @@ def _in_range(index: Any, size: Any) -> Any:
     if size == 0 and not index.is_empty:
         raise TraceError("cannot take elements from an empty axis")
     index = (np.minimum(index, I64.highest) if index.dtype == np.uint64 else index).astype(np.int64)
-    RANGE_CHECKS.get().append(np.any((index < -size) | (index >= size)))
+    refuse_on_the_host(
+        (index < -size) | (index >= size), "an index is out of range for the axis that it takes elements from"
+    )
     return np.clip(where(index < 0, index + size, index), 0, size - 1)
 
 
