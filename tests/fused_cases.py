@@ -75,6 +75,14 @@ def random_schedule(rng, nest, machine):
 
     size, kind = machine.target.subgroup_size, "rows" if nest.reduced and rng.random() < 0.55 else "columns"
     vector = power(nest.longest_vector(nest.reduced if kind == "rows" else nest.kept))
+    if nest.group.is_scan:
+        shares, height = int(rng.choice([1, 1, 2, 4])), int(rng.choice([1, 1, 2, 3])) if kind == "rows" else 1
+        lanes = power(16) if kind == "columns" else size if shares > 1 else power(size)
+        schedule = Schedule(kind, lanes * shares, lanes, power(8), vector, height, shares, reason="forced")
+        is_split = schedule.chunks(nest.length) != 1
+        if (is_split and kind == "rows" and lanes < size) or schedule.chunks(nest.length) > 40:
+            return random_schedule(rng, nest, machine)
+        return replace(schedule, threads=2 * size) if kind == "rows" and shares == 1 and not is_split else schedule
     is_ragged, is_peeled = kind == "rows" and rng.random() < 0.3, bool(rng.integers(2))
     vector = power(4) if is_ragged else vector
     if (staggered := _staggered(rng, nest, is_peeled)) and rng.random() < 0.7:

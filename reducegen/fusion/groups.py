@@ -1,7 +1,8 @@
 """Cuts a graph into groups, each of which one kernel can compute.
 
 A group works on rows. Its reductions run along them, and its stores take a value from each element or from each row.
-A total is free to use in its own row. Any other use goes through a temporary, and so through a later group.
+A total is free to use in its own row, and a scan's at its own element. Any other use goes through a temporary,
+and so through a later group.
 """
 
 from __future__ import annotations
@@ -53,6 +54,16 @@ class Group:
         operands = [node for nodes in self.reductions.values() for node in nodes]
         return operands + [node for store in self.stores for node in (store.target, store.value)]
 
+    @property
+    def is_scan(self) -> bool:
+        """Then it has nothing else, and no scan in it needs another."""
+        return any(reduction.scan for reduction in self.reductions)
+
+    @property
+    def own_layout(self) -> Layout:
+        """How it reads its own totals."""
+        return Layout.strided((self.rows, self.length), (self.length, 1) if self.is_scan else (1, 0))
+
     def change(self, nodes: Sequence[Node]) -> None:
         """Takes new `roots`."""
         new = iter(nodes)
@@ -90,6 +101,8 @@ def partition(stores: Sequence[tuple[Store, Shape]]) -> list[Group]:
             for group in reversed(groups)
             if (group.rows, group.length) == (reduction.rows, reduction.length)
             and len(group.reductions) < _MOST_REDUCTIONS
+            and group.is_scan == bool(reduction.scan)
+            and not (group.is_scan and _needs(reduction.operands, [group]))
             and _gains(group, reduction.operands, groups)
         )
         (next(fitting, None) or _add(groups, reduction.rows, reduction.length)).reductions[reduction] = (
@@ -125,14 +138,10 @@ def _needs(nodes: Iterable[Node], groups: Sequence[Group]) -> list[Group]:
     return [group for group in groups if not reductions.isdisjoint(group.reductions)]
 
 
-def _own_row(rows: Int, length: Int) -> Layout:
-    return Layout.strided((rows, length), (1, 0))
-
-
 def _gains(group: Group, nodes: Sequence[Node], groups: Sequence[Group]) -> bool:
     """Whether the nodes can be computed in the group, and would share its totals or its way through memory."""
     own = [node for node in _totals_in(nodes) if _reductions_in([node])[-1] in group.reductions]
-    if not all(isinstance(node, Access) and node.layout == _own_row(group.rows, group.length) for node in own):
+    if not all(isinstance(node, Access) and node.layout == group.own_layout for node in own):
         return False
     others = [needed for needed in _needs(nodes, groups) if needed is not group]
     if group in in_order(others, lambda other: _needs(other.roots, groups)):
@@ -149,6 +158,9 @@ def _placings(store: Store, shape: Shape, groups: Sequence[Group]) -> Iterator[t
     """The store laid out as rows of each group that it might join, the latest first."""
     for group in reversed(groups):
         leaf = next((node for node in walk([store.value]) if group.owns(node)), None)
+        if group.is_scan and isinstance(leaf, Access):
+            yield from _placings_in_scan(store, leaf, group)
+            continue
         if isinstance(leaf, Access):
             factors = leaf.layout.factors
             sizes = tuple(factor.size for factor in factors)
@@ -159,7 +171,7 @@ def _placings(store: Store, shape: Shape, groups: Sequence[Group]) -> Iterator[t
             first = next(iter(group.reductions))
             is_whole = shape == first.shape
             sizes, order = (shape, list(first.order)) if is_whole else ((product(shape),), [0])
-            is_fitting = is_whole or product(shape) == group.rows
+            is_fitting = is_whole or (product(shape) == group.rows and not group.is_scan)
         else:
             continue
         is_per_row = product(sizes) == group.rows
@@ -169,6 +181,21 @@ def _placings(store: Store, shape: Shape, groups: Sequence[Group]) -> Iterator[t
             target, value = (as_rows(node, sizes, order, group.rows, length) for node in nodes)
             placed = Store(target, value, is_per_row)
             yield group, along_rows(placed, group) if is_per_row else placed
+
+
+def _placings_in_scan(store: Store, leaf: Access, group: Group) -> Iterator[tuple[Group, Store]]:
+    """The store follows its use of the scan through transposes and reversals."""
+    factors = leaf.layout.factors
+    sizes, nodes = tuple(factor.size for factor in factors), []
+    if product(sizes) != group.rows * group.length:
+        return
+    order = sorted(range(len(sizes)), key=lambda at: -abs(factors[at].stride))
+    for node in (store.target, store.value):
+        node = views.reshape(node, sizes)
+        for at in (at for at, factor in enumerate(factors) if factor.stride < 0):
+            node = views.slice_axis(node, at, sizes[at] - 1, -1, sizes)
+        nodes.append(as_rows(node, sizes, order, group.rows, group.length))
+    yield group, Store(nodes[0], nodes[1])
 
 
 def along_rows(store: Store, group: Group) -> Store:
@@ -185,7 +212,8 @@ def import_totals(group: Group, earlier: Sequence[Group], temporaries: dict[Node
     kinds: dict[Node, Hashable] = {}  # () for a scalar, the layout for a function of totals alone, and else None
     for node in walk(group.roots):
         if isinstance(node, Access) and isinstance(node.source, Total) and not group.owns(node):
-            kinds[node] = key_of((node.layout, node.source.reduction.rows))
+            reduction = node.source.reduction
+            kinds[node] = key_of((node.layout, reduction.rows, reduction.length if reduction.scan else None))
         elif isinstance(node, Map):
             found = {kinds[operand] for operand in node.operands} - {()}
             kinds[node] = None if len(found) > 1 else found.pop() if found else ()
@@ -194,11 +222,11 @@ def import_totals(group: Group, earlier: Sequence[Group], temporaries: dict[Node
 
     def temporary(node: Node) -> Buffer:
         home = _needs([node], earlier)[-1]
-        own_row = _own_row(home.rows, home.length)
+        own_row = home.own_layout
         (value,) = rewrite([node], lambda leaf: access(leaf.source, own_row) if isinstance(leaf, Access) else leaf)
         if value not in temporaries:
-            temporaries[value] = Buffer("totals", node.type, home.rows)
-            home.stores.append(Store(access(temporaries[value], own_row), value, True))
+            temporaries[value] = Buffer("totals", node.type, own_row.footprint)
+            home.stores.append(Store(access(temporaries[value], own_row), value, not home.is_scan))
         return temporaries[value]
 
     new: dict[Node, Node] = {}

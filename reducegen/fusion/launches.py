@@ -9,17 +9,20 @@ from typing import Any
 
 from reducegen.fusion import choose
 from reducegen.fusion.graph.layouts import Layout
-from reducegen.fusion.graph.nodes import Access, Buffer, Gather, Node, Total, access, walk
+from reducegen.fusion.graph.nodes import Access, Buffer, Gather, Node, Total, access, constant, walk
 from reducegen.fusion.graph.sizes import Int, value_of
-from reducegen.fusion.groups import Group, along_rows, import_totals
+from reducegen.fusion.groups import Group, Store, along_rows, import_totals, partition
 from reducegen.fusion.nest import Nest
+from reducegen.fusion.schedules.boards import LiveBoard, StoredBoard
 from reducegen.fusion.schedules.columns import ColumnWriter
 from reducegen.fusion.schedules.kernel import KernelWriter, Partials
 from reducegen.fusion.schedules.rows import RowWriter
+from reducegen.fusion.schedules.scans import ScanWriter
 from reducegen.fusion.schedules.schedule import Machine, Schedule
 from reducegen.fusion.schedules.staggered import StaggeredWriter
 from reducegen.fusion.schedules.text import Text
 from reducegen.fusion.schedules.transposing import TransposingWriter
+from reducegen.fusion.schedules.writer import TileWriter
 from reducegen.ir.types import I64
 
 _WRITERS: dict[str, Callable[..., KernelWriter]] = {
@@ -66,7 +69,9 @@ def schedule_groups(name: Callable[[None], str], groups: Sequence[Group], machin
         nest = Nest(group)
         schedule = splits.get(group) or choose.choose(nest, machine)
         chunks = schedule.chunks(nest.length)
-        if len(passes := group.passes()) > 1 and (chunks != 1 or choose.scatters_its_result(schedule, nest)):
+        if group.is_scan:
+            steps.append((nest, schedule, None))
+        elif len(passes := group.passes()) > 1 and (chunks != 1 or choose.scatters_its_result(schedule, nest)):
             waiting += passes
         elif chunks == 1 or not group.reductions or group in splits:
             steps.append((nest, schedule, partials.get(group)))
@@ -76,12 +81,34 @@ def schedule_groups(name: Callable[[None], str], groups: Sequence[Group], machin
             waiting += [first, last]
     launches, was_backwards = [], dict[object, bool]()
     for nest, schedule, totals in reversed(steps):
+        if nest.group.is_scan:
+            launches += _scan_launches(name, nest, schedule, machine)
+            continue
         # A launch that reads an array again starts at the end, which the cache still holds.
         source = nest.largest.source if nest.largest else nest
         was_backwards[source] = not was_backwards.get(source, True) and schedule.blocks == 1
         schedule = replace(schedule, is_backwards=was_backwards[source])
-        launches.append(_launch(name(None), nest, schedule, totals, machine))
+        writer = _WRITERS[schedule.kind](nest, schedule, machine, totals)
+        launches.append(_launch(name(None), writer, _bytes_moved(nest, schedule, totals)))
     return launches
+
+
+def _scan_launches(name: Callable[[None], str], nest: Nest, schedule: Schedule, machine: Machine) -> list[Launch]:
+    """The blocks of a split row need each other's totals: from a board that starts empty, or from earlier launches."""
+    moved = _bytes_moved(nest, schedule, None)
+    if schedule.chunks(nest.length) == 1:
+        return [_launch(name(None), ScanWriter(nest, schedule, machine, None), moved)]
+    if machine.lets_blocks_wait:
+        board = LiveBoard(nest, schedule)
+        emptying = Store(access(board.words, Layout.row_major((board.words.size,))), constant(board.words.element, 0))
+        before = schedule_groups(name, partition([(emptying, (board.words.size,))]), machine)
+        return [*before, _launch(name(None), ScanWriter(nest, schedule, machine, board), moved)]
+    stored, written = StoredBoard(nest, schedule), sum(_elements(at, nest) * at.type.bytes for at in nest.targets)
+    first = _launch(name(None), ScanWriter(nest, schedule, machine, stored, only_totals=True), moved - written)
+    text, blocks, middle = Text(), stored.cells, name(None)
+    about = {"kernel": middle, "schedule": "tree", "reason": stored.REASON, "bytes": 2 * stored.bytes}
+    tree = Launch(middle, stored.write_tree(middle, text, machine), text, blocks, about)
+    return [first, tree, _launch(name(None), ScanWriter(nest, schedule, machine, stored), moved)]
 
 
 def _split(group: Group, chunks: Int) -> tuple[Group, Group, Partials]:
@@ -97,20 +124,20 @@ def _split(group: Group, chunks: Int) -> tuple[Group, Group, Partials]:
     return first, last, Partials(buffers, *strides)
 
 
-def _launch(name: str, nest: Nest, schedule: Schedule, partials: Partials | None, machine: Machine) -> Launch:
-    writer = _WRITERS[schedule.kind](nest, schedule, machine, partials)
+def _launch(name: str, writer: TileWriter, moved: int) -> Launch:
+    nest, schedule = writer.nest, writer.schedule
     kernel = writer.write(name, f"{schedule.reason[:1].upper()}{schedule.reason[1:]}.")
     if writer.tile.index is I64:
         for array in writer.text.arrays.values():
             bool(array.size < 2**31)  # a guard, since the kernel is specialised for this
     explanation = {
         "kernel": name,
-        "schedule": schedule.kind if nest.group.reductions else "map",
+        "schedule": "scan " * nest.group.is_scan + schedule.kind if nest.group.reductions else "map",
         "reason": schedule.reason,
-        "bytes": _bytes_moved(nest, schedule, partials),
+        "bytes": moved,
         "rows": value_of(nest.rows),
         "length": value_of(nest.length),
-        "passes": len(nest.group.passes()),
+        "passes": 1 if nest.group.is_scan else len(nest.group.passes()),
         "chunks": value_of(writer.chunks),
         "blocks": value_of(writer.place.blocks),
         "threads": schedule.threads,

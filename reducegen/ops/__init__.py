@@ -27,6 +27,7 @@ from reducegen.ops.reductions import (
     var,
     vecdot,
 )
+from reducegen.ops.scans import cummax, cummin, cumprod, cumsum, logcumsumexp, scan
 
 __all__ = [
     "all",
@@ -34,8 +35,13 @@ __all__ = [
     "argmax",
     "argmin",
     "count_nonzero",
+    "cummax",
+    "cummin",
+    "cumprod",
+    "cumsum",
     "layer_norm",
     "log_softmax",
+    "logcumsumexp",
     "logsumexp",
     "max",
     "mean",
@@ -48,6 +54,7 @@ __all__ = [
     "prod",
     "reduce",
     "rms_norm",
+    "scan",
     "softmax",
     "std",
     "sum",

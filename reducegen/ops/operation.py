@@ -12,6 +12,7 @@ from reducegen.fusion.function import FusedFunction
 from reducegen.fusion.trace.array import Complex, Traced, traced
 from reducegen.fusion.trace.dtypes import TraceError
 from reducegen.fusion.trace.numbers import RuntimeFloat
+from reducegen.fusion.trace.reducing import Monoid, monoid_of
 
 Axis = int | tuple[int, ...] | None
 
@@ -37,3 +38,14 @@ def number(name: str, value: object) -> Any:
     if not (is_scalar or isinstance(value, RuntimeFloat | int | float | np.number | np.bool_)):
         raise TraceError(f"argument `{name}` must be a number, not {value!r}")
     return value
+
+
+def users_monoid(combine: Callable[[Any, Any], Any], xs: Any, identity: Any) -> Monoid:
+    if not callable(combine):
+        raise TraceError(f"`combine` must be a function, not {combine!r}")
+    is_tuple = isinstance(xs, tuple | list)
+    numbers = identity if isinstance(identity, tuple | list) else [identity]
+    arrays = np.broadcast_arrays(*(array("xs", x) for x in (xs if is_tuple else [xs])))
+    if len(numbers) != len(arrays) or not all(isinstance(n, int | float | np.generic) for n in numbers):
+        raise TraceError(f"`identity` must be {len(arrays)} number(s), known at compile time, not {identity!r}")
+    return monoid_of(combine, arrays, numbers, is_tuple=is_tuple)  # type: ignore[arg-type]

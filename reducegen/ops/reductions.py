@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import builtins
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from reducegen.fusion.trace import products, statistics
-from reducegen.fusion.trace.dtypes import TraceError
 from reducegen.fusion.trace.reducing import reduce_by
-from reducegen.ops.operation import Axis, array, number, operation
+from reducegen.ops.operation import Axis, array, number, operation, users_monoid
 
 
 @operation
@@ -137,15 +135,8 @@ def reduce(
 
     `xs` and `identity` are one value or a tuple, and `a`, `b` and the result likewise. No elements give the identity.
     """
-    if not callable(combine):
-        raise TraceError(f"`combine` must be a function, not {combine!r}")
-    is_tuple = isinstance(xs, tuple | list)
-    numbers = identity if isinstance(identity, tuple | list) else [identity]
-    arrays = np.broadcast_arrays(*(array("xs", x) for x in (xs if is_tuple else [xs])))
-    if len(numbers) != len(arrays) or not builtins.all(isinstance(n, int | float | np.generic) for n in numbers):
-        raise TraceError(f"`identity` must be {len(arrays)} number(s), known at compile time, not {identity!r}")
-    totals = reduce_by(combine, arrays, numbers, axis, keepdims, is_tuple=is_tuple)  # type: ignore[arg-type]
-    return tuple(totals) if is_tuple else totals[0]
+    totals = reduce_by(users_monoid(combine, xs, identity), axis, keepdims)
+    return tuple(totals) if isinstance(xs, tuple | list) else totals[0]
 
 
 def _initial(initial: object) -> Any:

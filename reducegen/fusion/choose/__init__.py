@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from reducegen.fusion.choose.columns import across_rows, staggered, transposing
 from reducegen.fusion.choose.rows import along_rows, few_columns
+from reducegen.fusion.choose.scans import scan
 from reducegen.fusion.choose.traits import (
     THREADS,
     bytes_of_totals,
@@ -25,6 +26,8 @@ _SECTOR_BYTES = 32  # the least that a GPU reads
 def choose(nest: Nest, machine: Machine) -> Schedule:
     along, across = nest.step(nest.reduced), nest.step(nest.kept)
     is_along = along != 0 and (across == 0 or along <= across)
+    if nest.group.is_scan:
+        return scan(nest, machine, is_along)
     if (
         len(nest.reduced) > 1
         and 0 < across <= (run := along * nest.reduced[-1].size)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, fields
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
 from reducegen.fusion.graph.layouts import Layout
@@ -27,6 +27,7 @@ class Buffer:
     size: Int  # in elements
     misalignment: Int = 0  # of its address from 16 bytes
     is_argument: bool = False
+    is_updated: bool = False  # whether a kernel that writes it also reads what it held
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +104,10 @@ class Combiner:
 
 @dataclass(frozen=True, eq=False)
 class Reduction:
-    """The tree along each row of operands whose shape is (rows, length). Its totals lie in a row of `rows`."""
+    """The tree along each row of operands whose shape is (rows, length). Its totals lie in a row of `rows`.
+
+    A scan has a total for each element, row-major: of the elements up to it, or of those before it.
+    """
 
     combiner: Combiner
     operands: tuple[Node, ...]
@@ -111,6 +115,7 @@ class Reduction:
     length: Int
     shape: tuple[Int, ...]  # as the operands had it
     order: tuple[int, ...]  # of those axes: the kept ones, then the reduced ones
+    scan: Literal["inclusive", "exclusive"] | None = None
 
 
 class Total(NamedTuple):

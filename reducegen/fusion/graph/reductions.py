@@ -86,6 +86,21 @@ def reduce_axes(combiner: Combiner, operands: Nodes, shape: Shape, axes: Sequenc
     return operands
 
 
+def scan_axes(combiner: Combiner, operands: Nodes, shape: Shape, axes: Sequence[int], is_exclusive: bool) -> Nodes:
+    """The axes count as one, in row-major order."""
+    order = (*(axis for axis in range(len(shape)) if axis not in axes), *sorted(axes))
+    length = product(shape[axis] for axis in axes)
+    if length == 1:
+        return combiner.identity if is_exclusive else operands
+    rows = product(size for axis, size in enumerate(shape) if axis not in axes)
+    flat = tuple(as_rows(operand, shape, order, rows, length) for operand in operands)
+    scan = intern(Reduction(combiner, flat, rows, length, shape, order, "exclusive" if is_exclusive else "inclusive"))
+    layout = Layout.row_major(tuple(shape[axis] for axis in order)).arranged(
+        [*map(order.index, range(len(shape)))], shape
+    )
+    return tuple(access(Total(scan, part), layout) for part in range(len(flat)))
+
+
 def as_rows(node: Node, shape: Shape, order: Sequence[int], rows: Int, length: Int) -> Node:
     return reshape(arrange(node, order, tuple(shape[axis] for axis in order)), (rows, length))
 

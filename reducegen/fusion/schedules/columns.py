@@ -12,9 +12,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from reducegen.fusion.graph.sizes import ceil_div
-from reducegen.fusion.schedules.kernel import KernelWriter, Place
+from reducegen.fusion.schedules.kernel import KernelWriter
 from reducegen.fusion.schedules.tiles import Along, Value, added, times
 from reducegen.fusion.schedules.totals import Combining, Parts
+from reducegen.fusion.schedules.writer import Place
 
 
 class ColumnWriter(KernelWriter):

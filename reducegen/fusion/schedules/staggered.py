@@ -15,9 +15,9 @@ from __future__ import annotations
 
 from reducegen.fusion.graph.sizes import ceil_div, product
 from reducegen.fusion.schedules.columns import ColumnWriter
-from reducegen.fusion.schedules.kernel import Place
 from reducegen.fusion.schedules.tiles import Along, Value, added, both, times
 from reducegen.fusion.schedules.totals import Combining, Parts
+from reducegen.fusion.schedules.writer import Place
 
 
 class StaggeredWriter(ColumnWriter):

@@ -35,7 +35,9 @@ class ArrayParameter(NamedTuple):
 
     def __str__(self) -> str:
         # A caller's array may have gaps between its elements, which must keep their values.
-        access = "" if not self.is_written else "inout " if self.buffer.is_argument else "out "
+        access = (
+            "" if not self.is_written else "inout " if self.buffer.is_argument or self.buffer.is_updated else "out "
+        )
         return f"{self.name}: {access}{self.buffer.element}[{self.name}_size{f', {self.vector}' * (self.vector > 1)}]"
 
 

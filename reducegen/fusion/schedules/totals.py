@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from reducegen.fusion.graph.nodes import Combiner
+from reducegen.fusion.nest import Nest
 from reducegen.fusion.schedules.scalars import function_of, literal, spell
 from reducegen.fusion.schedules.text import grouped
-from reducegen.fusion.schedules.tiles import Along, Tile, Value, joined
+from reducegen.fusion.schedules.tiles import NOWHERE, Along, Tile, Value, joined
 
 Parts = list[Value]
 
@@ -84,6 +85,24 @@ class Combining:
         return (
             f"{function}({as_tuple(parts)}, {function_of(self.combiner, self.text)}, {as_tuple(self.identity)}{rest})"
         )
+
+
+class Combinings:
+    """All of a group's combiners as one, on all their parts in a row."""
+
+    def __init__(self, nest: Nest, tile: Tile) -> None:
+        self.each = [Combining(reduction.combiner, tile) for reduction in nest.group.reductions]
+        self.identity = [part for combining in self.each for part in combining.identity]
+        self.types = [part.type for combining in self.each for part in combining.combiner.identity]
+        self.is_ordered = any(combining.is_ordered for combining in self.each)
+        self.commutes = all(combining.is_plain for combining in self.each)
+
+    def pair(self, left: Parts, right: Parts) -> Parts:
+        results: Parts = []
+        for combining in self.each:
+            own = slice(len(results), len(results) + len(combining.identity))
+            results += combining.let(combining.pair(left[own], right[own]), NOWHERE)
+        return results
 
 
 def as_tuple(parts: Sequence[Value]) -> str:

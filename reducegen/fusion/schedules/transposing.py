@@ -14,9 +14,9 @@ from reducegen.fusion.graph.nodes import Access
 from reducegen.fusion.graph.sizes import ceil_div, product
 from reducegen.fusion.groups import Store
 from reducegen.fusion.schedules.columns import ColumnWriter
-from reducegen.fusion.schedules.kernel import Place
 from reducegen.fusion.schedules.scalars import enclosed
 from reducegen.fusion.schedules.tiles import Along, Value, added, both, times
+from reducegen.fusion.schedules.writer import Place
 
 
 class TransposingWriter(ColumnWriter):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from reducegen.fusion.graph import reductions, views
 from reducegen.fusion.graph.layouts import Layout
@@ -26,6 +26,14 @@ from reducegen.fusion.trace.dtypes import TraceError
 from reducegen.ir.types import BOOL, I32, I64, Number
 
 _LONGEST_FOR_I32 = 1 << 30
+
+
+class Monoid(NamedTuple):
+    """A combiner with its operands."""
+
+    combiner: Combiner
+    nodes: Sequence[Node]  # one for each array, and then perhaps a flag
+    arrays: Sequence[Traced]
 
 
 def count_along(a: Any, axis: Any) -> Int:
@@ -54,16 +62,20 @@ def position_of(operator: str, a: Traced, axis: Any, keepdims: bool) -> Traced:
     return Traced(convert(position, I64), shape)
 
 
-def reduce_by(
+def reduce_by(monoid: Monoid, axis: Any, keepdims: bool) -> list[Traced]:
+    combiner, nodes, arrays = monoid
+    totals, shape = _reduced(combiner, nodes, arrays[0].sizes, axis, keepdims, combiner.identity)
+    return [Traced(total, shape, array.type) for total, array in zip(totals, arrays, strict=False)]
+
+
+def monoid_of(
     combine: Callable[[Any, Any], Any],
     arrays: Sequence[Traced],
     identity: Sequence[Number],
-    axis: Any,
-    keepdims: bool,
     *,
     is_tuple: bool = True,
     is_identity_exact: bool = False,
-) -> list[Traced]:
+) -> Monoid:
     """The arrays have one shape. Padding holds the identity if it is exact, and is otherwise flagged and skipped."""
     nodes = [array.node for array in arrays]
     empty = [operand(number, array.type, ()) for number, array in zip(identity, arrays, strict=True)]
@@ -83,8 +95,7 @@ def reduce_by(
         results.append(apply("|", left[-1], right[-1]))
     padding = tuple(node for node in (*empty, *[constant(BOOL, False)] * len(flag)) if isinstance(node, Constant))
     combiner = Combiner(getattr(combine, "__name__", "combine").strip("_"), left, right, tuple(results), padding)
-    totals, shape = _reduced(combiner, nodes + flag, arrays[0].sizes, axis, keepdims, padding)
-    return [Traced(total, shape, array.type) for total, array in zip(totals, arrays, strict=False)]
+    return Monoid(combiner, nodes + flag, arrays)
 
 
 def _reduced(

@@ -14,7 +14,7 @@ from reducegen.fusion.trace.array import Complex, Traced, implements, operand, s
 from reducegen.fusion.trace.dtypes import TraceError
 from reducegen.fusion.trace.elementary import power_of_two_near
 from reducegen.fusion.trace.numbers import RuntimeFloat, spelled
-from reducegen.fusion.trace.reducing import count_along, position_of, reduce_by, reduce_with
+from reducegen.fusion.trace.reducing import Monoid, count_along, monoid_of, position_of, reduce_by, reduce_with
 from reducegen.fusion.trace.shaping import expand_dims, sliced, squeeze
 from reducegen.fusion.trace.ufuncs import call, where
 from reducegen.ir.types import BOOL, F32, F64, I64, U64, Number, Scalar
@@ -25,6 +25,13 @@ _FAR = 2.0**600  # brings the square of any f64 that is out of range into it
 def as_float(a: Any, dtype: Any = None) -> Traced:
     x = traced(a)
     return x.astype(dtype) if dtype is not None else x if x.type.is_float else x.widened(F64)
+
+
+def as_terms(a: Any, dtype: Any = None) -> Traced:
+    """In the type of their sum or product."""
+    x = traced(a)
+    wide = x.type if x.type.is_float else U64 if x.type.kind == "unsigned" else I64
+    return x.widened(wide) if dtype is None else x.astype(dtype)
 
 
 def one_over(count: Int, less: Any = 0) -> Any:
@@ -45,9 +52,7 @@ def _accumulated(operator: str, empty: int) -> Callable[..., Any]:
         if isinstance(a, Complex) and operator == "add" and initial is None:
             part = None if dtype is None else np.finfo(str(getattr(dtype, "__name__", dtype)).split(".")[-1]).dtype
             return Complex(*(handler(each, axis, part, keepdims=keepdims, where=where) for each in (a.real, a.imag)))
-        a = traced(a)
-        wide = a.type if a.type.is_float else U64 if a.type.kind == "unsigned" else I64
-        a = a.widened(wide) if dtype is None else a.astype(dtype)
+        a = as_terms(a, dtype)
         if where is not True:
             a = np.where(where, a, np.full_like(a, -0.0 if operator == "add" and a.type.is_float else empty))
         return _from(
@@ -99,8 +104,8 @@ implements(np.argmax)(lambda a, axis=None, *, keepdims=False: position_of("argma
 implements(np.argmin)(lambda a, axis=None, *, keepdims=False: position_of("argmin", traced(a), axis, keepdims))
 implements(np.count_nonzero)(lambda a, axis=None, *, keepdims=False: total(a.widened(BOOL), axis, keepdims=keepdims))
 implements(np.ptp)(lambda a, axis=None, **options: greatest(a, axis, **options) - least(a, axis, **options))
-implements(np.nansum)(lambda a, *inputs, **options: total(_instead_of_nan(a, 0), *inputs, **options))
-implements(np.nanprod)(lambda a, *inputs, **options: product(_instead_of_nan(a, 1), *inputs, **options))
+implements(np.nansum)(lambda a, *inputs, **options: total(instead_of_nan(a, 0), *inputs, **options))
+implements(np.nanprod)(lambda a, *inputs, **options: product(instead_of_nan(a, 1), *inputs, **options))
 
 for _ufunc, _function in {
     np.add: np.sum,
@@ -121,7 +126,7 @@ for _ufunc, _operator in {np.bitwise_and: "and", np.bitwise_or: "or", np.bitwise
     )
 
 
-def _instead_of_nan(a: Any, number: int) -> Traced:
+def instead_of_nan(a: Any, number: int) -> Traced:
     a = traced(a)
     return where(np.isnan(a), number, a) if a.type.is_float else a
 
@@ -245,9 +250,12 @@ def _add_exponentials(a: tuple[Any, Any], b: tuple[Any, Any]) -> tuple[Any, Any]
     return np.maximum(a[0], b[0]), where(is_first, a[1], b[1]) + ratio * (1 + where(is_first, b[1], a[1]))
 
 
+def sum_of_exponentials(x: Traced) -> Monoid:
+    pair: list[Any] = [x, np.full_like(x, -0.0)]  # which adds away to nothing
+    return monoid_of(_add_exponentials, pair, (-math.inf, -1), is_identity_exact=True)
+
+
 @implements((np.logaddexp, "reduce"))
 def logsumexp(x: Any, axis: Any = 0, *, keepdims: bool = False) -> Any:
-    x = as_float(x)
-    pair = [x, np.full_like(x, -0.0)]  # which adds away to nothing
-    top, rest = reduce_by(_add_exponentials, pair, (-math.inf, -1), axis, keepdims, is_identity_exact=True)
+    top, rest = reduce_by(sum_of_exponentials(as_float(x)), axis, keepdims)
     return top + np.log1p(rest)
