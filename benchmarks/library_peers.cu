@@ -1,4 +1,4 @@
-// For kernels.py: CUB's device-wide reductions, and a plain copy and a plain read. All run on the default stream.
+// For kernels.py and scans.py: CUB's device-wide reductions and scans, and a plain copy and a plain read. All run on the default stream.
 #include <cub/cub.cuh>
 #include <cuda_bf16.h>
 
@@ -33,6 +33,12 @@ void whole_sum(void* scratch, size_t room, const float* x, float* y, size_t n) {
 }
 void whole_argmax(void* scratch, size_t room, const float* x, long long* y, size_t n) {
   cub::DeviceReduce::ArgMax(scratch, room, x, (float*)(y + 1), y, n);
+}
+void scan_f32(void* scratch, size_t room, const float* x, float* y, size_t n) {
+  cub::DeviceScan::InclusiveSum(scratch, room, x, y, int(n));
+}
+void scan_i32(void* scratch, size_t room, const int* x, int* y, size_t n) {
+  cub::DeviceScan::InclusiveSum(scratch, room, x, y, int(n));
 }
 void row_sum(void* scratch, size_t room, const bf16* x, float* y, size_t rows, const int* starts) {
   cub::DeviceSegmentedReduce::Reduce(scratch, room, x, y, rows, starts, starts + 1, AddAsFloat(), 0.f);

@@ -1,5 +1,7 @@
 """Element i of a scan has the bits of the tree over elements 0 to i, under every schedule."""
 
+import runpy
+
 import numpy as np
 import pytest
 
@@ -7,6 +9,7 @@ from fused_cases import SCALE, compose, compose_stacked, laid_out, random_schedu
 from oracle import DTYPES, assert_same
 from reducegen import LaunchError, fuse, ops
 from reducegen.sim import Schedule, scheduled
+from support import EXAMPLES
 
 
 def prefixes(x, axis=-1, combine=np.add, reverse=False):
@@ -149,3 +152,13 @@ def test_special_values():
     assert ops.cumsum(np.ones((2, 2, 2), bool), (0, 2), **options).tolist() == [[[1, 2]] * 2, [[3, 4]] * 2]
     with pytest.raises(LaunchError, match="`exclusive` must be True or False"):
         ops.cumsum(np.ones(3), 0, "f4", **options)
+
+
+def test_the_state_space_example(nvidia, monkeypatch):
+    monkeypatch.setenv("REDUCEGEN_ARCH", nvidia["arch"])
+    states, rng = runpy.run_path(EXAMPLES / "state_space.py")["states"], np.random.default_rng(0)
+    (x, step), a, h = rng.random((2, 2, 70, 5)), -rng.random(5), 0
+    actual = states(x, step, a, device=nvidia["device"])
+    for t in range(70):
+        h = np.exp(step[:, t] * a) * h + step[:, t] * x[:, t]
+        np.testing.assert_allclose(actual[:, t], h, 1e-13)
