@@ -15,6 +15,8 @@ VIEWS = """
     np.diagonal(x, 1, 1, 2); np.tril(m); np.triu(x, 1).sum(-1); np.zeros_like(m) + np.full_like(v, 3)
 """
 GATHERS = """
+    np.hstack([m, m]); np.vstack([m, v]); np.column_stack([v, v]); np.atleast_2d(v); np.unstack(x, axis=1)[2]
+    np.pad(m, ((1, 0), (2, 3)), constant_values=7); np.lib.stride_tricks.sliding_window_view(x, (2, 3), (1, 2))
     m[k]; m[k, k % 4]; x[:, k, 1]; x[1, :, k % 4]; m[[0, -1, 2]]; np.take(x, k, 1); np.take(m, k * 3)
     np.take_along_axis(x, x.argmax(1, keepdims=True), 1); np.take_along_axis(m.T, k[None], -1).sum(1)
     x.sum(2)[:, k]; np.where(np.arange(4) <= np.arange(5)[:, None], m, -np.inf); m * np.array([1.5, 2, 0, 4])
@@ -28,6 +30,9 @@ REDUCTIONS = """
     np.add.reduce(x); np.logaddexp.reduce(x, 1); np.bitwise_xor.reduce(k); np.trace(m); (x - x.mean(0)).max(2).sum(0)
 """
 PRODUCTS = """
+    np.tensordot(x, m); np.tensordot(x, m, (1, 0)); np.select([m > 1, m > 0], [m, -m], 5); np.sinc(m); x.view("i8")
+    np.nanvar(n, 0); np.nanstd(n, ddof=1); np.nanargmax(n, 1); np.nanargmin(n); np.allclose(m, n); np.fliplr(m)
+    np.matvec(x, v); np.vecmat(m[:, 0], x); np.flipud(m); np.atleast_1d(v.sum()); np.hstack([v, v])
     m @ v; x @ m.T; v @ m.T; np.dot(x, v); np.inner(m, m); np.vecdot(x, m); np.vdot(m, m); np.outer(v, k)
     np.einsum("abc,bc->a", x, m); np.einsum("...c,dc", x, m); np.subtract.outer(v, m); np.isclose(m, m + 1e-5)
     np.clip(x, -v, 1); np.round(x, 2); np.nan_to_num(n); x.astype("i2"); np.isposinf(n); x[0] ** 3 + 2**k[:4]

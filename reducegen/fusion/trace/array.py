@@ -12,7 +12,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from reducegen.fusion.graph import views
 from reducegen.fusion.graph.layouts import Layout
-from reducegen.fusion.graph.nodes import Buffer, Node, Parameter, access, constant, convert, intern
+from reducegen.fusion.graph.nodes import Buffer, Node, Parameter, access, apply, constant, convert, intern
 from reducegen.fusion.graph.sizes import Int, Shape, Size, product
 from reducegen.fusion.trace.dtypes import TraceError, Weak, computed_in, scalar_of
 from reducegen.fusion.trace.numbers import RuntimeFloat, TracedShape
@@ -58,7 +58,9 @@ def _called(handler: Callable[..., Any], name: str, inputs: Sequence[Any], optio
     except TypeError as error:
         if error.__traceback__ and error.__traceback__.tb_next:
             raise
-        raise TraceError(f"`np.{name}` cannot be traced in this form: it{str(error).partition('()')[2]}") from None
+        raise TraceError(
+            f"`np.{name}` cannot be traced in this form: {str(error).partition('() ')[2] or error}"
+        ) from None
 
 
 def _unknown(name: str) -> NoReturn:
@@ -114,6 +116,10 @@ class Traced(NDArrayOperatorsMixin):
         return operator.index(product(self.sizes))
 
     @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
     def is_empty(self) -> bool:
         return any(size == 0 for size in self.sizes)
 
@@ -124,6 +130,13 @@ class Traced(NDArrayOperatorsMixin):
 
     def astype(self, dtype: Any, copy: bool = True) -> Traced:
         return Traced(convert(self.node, scalar_of(dtype)), self.sizes)
+
+    def view(self, dtype: Any) -> Traced:
+        type = scalar_of(dtype)
+        if type.bits != self.type.bits:
+            raise TraceError(f"a view of {self.dtype} can be traced only as a type of its size, not as {DTYPES[type]}")
+        self.is_shared, own = True, convert(self.node, self.type)
+        return Traced(own if type is self.type else apply("bitcast", own, type=type), self.sizes, type, True)
 
     def widened(self, type: Scalar) -> Traced:
         """As `astype`, but with no rounding to f16 or bf16."""
@@ -164,7 +177,9 @@ class Traced(NDArrayOperatorsMixin):
         raise TraceError("a fused function cannot branch on an array's value", hint="use `np.where`")
 
     def _value(self, *_: object, **__: object) -> NoReturn:
-        hint = "keep it an array, and use NumPy's functions on it; `np.asarray` is not needed"
+        hint = (
+            "use NumPy's functions on it, with no `np.asarray`; to index another array with it, make that an argument"
+        )
         raise TraceError("an array's values are not known while a fused function is traced", hint=hint)
 
     __float__ = __int__ = __index__ = __complex__ = __array__ = item = tolist = _value

@@ -98,6 +98,8 @@ def _outer(ufunc: np.ufunc, a: Traced, b: Traced) -> Any:
 
 
 implements(np.outer)(lambda a, b: _outer(np.multiply, reshape(a, -1), reshape(b, -1)))
+implements(getattr(np, "matvec", None))(lambda m, v: vecdot(m, traced(v)[..., None, :]))  # from NumPy 2.2
+implements(getattr(np, "vecmat", None))(lambda v, m: vecdot(traced(v)[..., None, :], swapaxes(traced(m), -1, -2)))
 implements(np.vdot)(lambda a, b: vecdot(reshape(a, -1), reshape(b, -1)))
 implements(np.trace)(lambda a, offset=0, axis1=0, axis2=1: diagonal(a, offset, axis1, axis2).sum(-1))
 for _ufunc in [key for key in HANDLERS if isinstance(key, np.ufunc) and key.nin == 2 and key.signature is None]:

@@ -126,7 +126,7 @@ for _ufunc, _operator in {np.bitwise_and: "and", np.bitwise_or: "or", np.bitwise
     )
 
 
-def instead_of_nan(a: Any, number: int) -> Traced:
+def instead_of_nan(a: Any, number: float) -> Traced:
     a = traced(a)
     return where(np.isnan(a), number, a) if a.type.is_float else a
 
