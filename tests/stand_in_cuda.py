@@ -139,7 +139,7 @@ class Driver:
     def cuMemcpyHtoD(self, to, source, size, stream=None):
         ctypes.memmove(to, source, size)
 
-    cuMemcpyDtoH = cuMemcpyHtoDAsync = cuMemcpyHtoD
+    cuMemcpyDtoH = cuMemcpyHtoDAsync = cuMemcpyDtoHAsync = cuMemcpyDtoDAsync = cuMemcpyHtoD
 
     def cuPointerGetAttribute(self, key, address):
         bounds = ((np.lib.array_utils.byte_bounds(data), device) for data, device in self.memory.values())
@@ -330,3 +330,6 @@ class ndarray:
         self.host, self.data, self._cupy = data, SimpleNamespace(ptr=data.ctypes.data, device_id=device), cupy
         self.dtype, self.shape, self.strides, self.size = data.dtype, data.shape, data.strides, data.size
         self._c_contiguous, self.made_on = data.flags.c_contiguous, cupy.streams.get(device, 0)
+
+    def __getitem__(self, key):
+        return ndarray(self._cupy, self.host[key], self.data.device_id)

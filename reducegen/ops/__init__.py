@@ -4,6 +4,7 @@ Each takes NumPy, torch, CuPy or JAX arrays and returns one of the same kind, or
 arrays on the host run, and `stream` is for arrays on a GPU. Inside a fused function, each fuses with the rest.
 """
 
+from reducegen.ops.compaction import compress
 from reducegen.ops.normalisations import layer_norm, log_softmax, rms_norm, softmax
 from reducegen.ops.reductions import (
     all,
@@ -28,12 +29,14 @@ from reducegen.ops.reductions import (
     vecdot,
 )
 from reducegen.ops.scans import cummax, cummin, cumprod, cumsum, logcumsumexp, scan
+from reducegen.ops.top_k import topk
 
 __all__ = [
     "all",
     "any",
     "argmax",
     "argmin",
+    "compress",
     "count_nonzero",
     "cummax",
     "cummin",
@@ -58,6 +61,7 @@ __all__ = [
     "softmax",
     "std",
     "sum",
+    "topk",
     "var",
     "vecdot",
 ]

@@ -22,6 +22,8 @@ from reducegen.runtime.views import ELEMENTS, NUMPY_DTYPES, Element, Fields, Sha
 
 
 class CuPy(Framework):
+    has_slices = True
+
     def __init__(self) -> None:
         self._cupy = cupy = import_module("cupy")
         require_version("CuPy", cupy.__version__, (14, 0))

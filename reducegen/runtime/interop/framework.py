@@ -43,6 +43,7 @@ class Framework(ABC):
     """A call on a GPU goes: `locate` one array, `read` each, `allocate`, launch, `mark_written`, and `finish`."""
 
     is_mutable = True  # if not, the call must end with `finish`
+    has_slices = False  # whether `array[:count]` is a view that costs next to nothing
 
     @abstractmethod
     def locate(self, name: str, array: Any) -> tuple[int, int]:

@@ -56,6 +56,8 @@ _PAST_ANY_OFFSET = 1 << 40  # a tensor whose storage was freed has its offset fo
 
 
 class Torch(Framework):
+    has_slices = True
+
     def __init__(self) -> None:
         self._torch = torch = import_module("torch")
         require_version("torch", torch.__version__, (2, 6))

@@ -1,0 +1,118 @@
+"""`compress`. A plan compacts into room for every element; the call then waits for the count, and trims the result."""
+
+from __future__ import annotations
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from reducegen.fusion import routines
+from reducegen.fusion.form import Definition
+from reducegen.fusion.function import FusedFunction
+from reducegen.fusion.graph.nodes import Buffer
+from reducegen.fusion.graph.sizes import ceil_div, product
+from reducegen.fusion.trace.array import Traced, common_shape, some_axes, traced
+from reducegen.fusion.trace.dtypes import TraceError
+from reducegen.fusion.trace.indexing import indices_along
+from reducegen.fusion.trace.shaping import broadcast_to, reshape, sliced, transpose
+from reducegen.fusion.trace.stages import STAGES
+from reducegen.ir.types import I64, Scalar
+from reducegen.ops.operation import Axis, array, operation
+from reducegen.runtime.interop import is_array
+from reducegen.runtime.interop.trimming import refuse_capture, trimmed
+from reducegen.tracing import untraced
+
+_KERNELS = Path(__file__).with_suffix(".rk")
+
+_THREADS = 256
+_ITEMS = 32  # for a thread; at most the bits of a word
+_ITEM_BYTES = 128  # likewise
+
+
+class _TrimmedFunction(FusedFunction):
+    """`explain`, `source` and `prove` cover the launches before the wait."""
+
+    @untraced
+    def __call__(self, /, *values: Any, out: Any = None, **keywords: Any) -> Any:
+        if STAGES.get(None) is not None:
+            message = "`compress` cannot stand in a fused function, since the mask's values decide its result's size"
+            raise TraceError(message, hint="call it on what the fused function returns, or use `np.where`")
+        given = dict(zip(("mask", "x", "axis"), values, strict=False)) | keywords
+        options = {name: keywords[name] for name in ("device", "stream") if name in keywords}
+        name = "mask" if is_array(given.get("mask")) else "x"
+        if is_array(given.get(name)):
+            refuse_capture("compress", name, given[name], options.get("stream"))
+        ordered = {name: keywords[name] for name in ("mask", "x") if name in keywords} | keywords
+        room, count, holds_positions = super().__call__(*values, **ordered)
+        kept = trimmed(given[name], room, count, options.get("stream"))
+        if holds_positions:
+            return _slices(kept, given["x"], given["axis"], out=out, **options)
+        return kept if out is None else _copy(kept, out=out, **options)
+
+
+@partial(_TrimmedFunction, definition=Definition("compress", None, "auto", False))
+def compress(mask: Any, x: Any, axis: Axis = None) -> Any:
+    """The elements of `x` where `mask` is not zero, in order; with an `axis`, its slices. It waits for the GPU."""
+    mask, x = array("mask", mask), array("x", x)
+    if axis is None and mask.ndim != 1:
+        shape = common_shape([mask, x])
+        return *_compacted(*(reshape(broadcast_to(each, shape), -1) for each in (mask, x))), False
+    if mask.ndim != 1:
+        raise TraceError(f"with an `axis`, `mask` must have one axis, but its shape is {mask.sizes}")
+    joined, at = _joined(x, axis)
+    if (count := mask.sizes[0]) > joined.sizes[at]:
+        along = "" if axis is None else f" along axis {axis}"
+        raise TraceError(f"`mask` has {count!r} elements, but `x` has only {joined.sizes[at]!r}{along}")
+    if joined.ndim == 1:
+        return *_compacted(mask, sliced(joined, 0, 0, count)), False
+    return *_compacted(mask, indices_along(0, (count,))), True
+
+
+def _joined(x: Traced, axis: Axis) -> tuple[Traced, int]:
+    """With those axes as one, in row-major order, in the place of the first. Also that place."""
+    axes = sorted(some_axes(axis, x.sizes))
+    at, others = min(axes, default=0), [other for other in range(x.ndim) if other not in axes]
+    kept = tuple(x.sizes[other] for other in others)
+    length = product(x.sizes[each] for each in axes)
+    return reshape(transpose(x, (*others[:at], *axes, *others[at:])), (*kept[:at], length, *kept[at:])), at
+
+
+def _compacted(mask: Traced, x: Traced) -> tuple[Traced, Traced]:
+    """Room for all of `x` with the kept elements at its start, and their number."""
+    if x.is_empty:
+        return x, traced(np.zeros(1, np.int64))
+    (count,), items = x.sizes, min(_ITEMS, _ITEM_BYTES // max(x.type.bytes, mask.type.bytes))
+    (flags, mask_first, (mask_step,)), (source, x_first, (x_step,)) = routines.strided(mask), routines.strided(x)
+    tiles, looks_back = ceil_div(count, _THREADS * items), routines.machine().lets_blocks_wait
+    params: dict[str, Scalar | int] = {
+        "M": mask.type,
+        "T": x.type,
+        "THREADS": _THREADS,
+        "ITEMS": items,
+        "LOOKS_BACK": looks_back,
+    }
+    params["DENSE"] = mask_step == 1 and x_step == 1
+    given = {"mask": flags, "mask_first": mask_first, "mask_step": mask_step, "count": count, "blocks": tiles}
+    if looks_back:
+        states, reason = routines.filled("states", I64, tiles + 1), "each tile looks back for its place in the result"
+    else:
+        counts, reason = Buffer("counts", I64, tiles), "a block may not wait for another here"
+        routines.launch(_KERNELS, "count_kept", reason, count * mask.type.bytes, params, counts=counts, **given)
+        states = routines.copied(routines.read(counts, (tiles,)).cumsum(), "states")
+    y, total = Buffer("y", x.type, count), Buffer("total", I64, 1)
+    given |= {"x": source, "x_first": x_first, "x_step": x_step, "states": states, "y": y, "total": total}
+    routines.launch(_KERNELS, "compact", reason, count * (mask.type.bytes + 2 * x.type.bytes), params, **given)
+    return routines.read(y, (count,)), routines.read(total, (1,))
+
+
+@operation
+def _slices(positions: Any, x: Any, axis: Axis) -> Any:
+    joined, at = _joined(x, axis)
+    return np.take(joined, positions, at)
+
+
+@operation
+def _copy(x: Any) -> Any:
+    return x
