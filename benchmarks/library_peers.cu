@@ -46,6 +46,9 @@ void scan_i32(void* scratch, size_t room, const int* x, int* y, size_t n) {
 void row_sum(void* scratch, size_t room, const bf16* x, float* y, size_t rows, const int* starts) {
   cub::DeviceSegmentedReduce::Reduce(scratch, room, x, y, rows, starts, starts + 1, AddAsFloat(), 0.f);
 }
+void segment_sum(void* scratch, size_t room, const float* x, float* y, size_t segments, const int* offsets) {
+  cub::DeviceSegmentedReduce::Sum(scratch, room, x, y, segments, offsets, offsets + 1);
+}
 void row_argmax(void* scratch, size_t room, const bf16* x, cub::KeyValuePair<int, bf16>* y, size_t rows, const int* starts) {
   cub::DeviceSegmentedReduce::ArgMax(scratch, room, x, y, rows, starts, starts + 1);
 }

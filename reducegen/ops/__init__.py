@@ -29,6 +29,7 @@ from reducegen.ops.reductions import (
     vecdot,
 )
 from reducegen.ops.scans import cummax, cummin, cumprod, cumsum, logcumsumexp, scan
+from reducegen.ops.segments import scatter_reduce, segment_reduce, segment_softmax
 from reducegen.ops.top_k import topk
 
 __all__ = [
@@ -58,6 +59,9 @@ __all__ = [
     "reduce",
     "rms_norm",
     "scan",
+    "scatter_reduce",
+    "segment_reduce",
+    "segment_softmax",
     "softmax",
     "std",
     "sum",

@@ -1,0 +1,1 @@
+"""Reductions of segments and of bins, whose lengths only the device knows."""

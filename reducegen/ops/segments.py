@@ -1,0 +1,114 @@
+"""Reductions of segments and of bins. A row is `x[i]`, of any shape."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from reducegen.fusion import routines
+from reducegen.fusion.graph.sizes import Int, product
+from reducegen.fusion.trace.array import Complex, Traced
+from reducegen.fusion.trace.dtypes import TraceError, computed_in
+from reducegen.fusion.trace.numbers import RuntimeFloat
+from reducegen.fusion.trace.stages import refuse_on_the_host
+from reducegen.fusion.trace.statistics import exponential
+from reducegen.ops.operation import array, operation
+from reducegen.ops.ragged import atomics, segments, sort
+from reducegen.ops.ragged.operators import OPERATORS, result_type
+from reducegen.ops.ragged.rows import Rows, unrounded
+from reducegen.sim import DTYPES
+
+
+@operation
+def segment_reduce(x: Any, offsets: Any, op: str = "sum") -> Any:
+    """Row `k` reduces `x[offsets[k] : offsets[k + 1]]`. `op` is "sum", "prod", "mean", "min" or "max"."""
+    x = _rows(x, op)
+    offsets = _offsets(offsets, x)
+    return _by_parts(x, offsets.sizes[0] - 1, op, lambda part: _of_segments(part, offsets, op))
+
+
+@operation
+def segment_softmax(x: Any, offsets: Any) -> Any:
+    """The softmax down each column of each segment. A row that is in no segment gets 0."""
+    x = _rows(array("x", x), "max")
+    if not x.type.is_float:
+        raise TraceError(f"argument `x` holds {x.type}, but this function takes f32, f16 and bf16, or f64")
+    offsets = _offsets(offsets, x)
+    if x.is_empty or offsets.sizes[0] == 1:
+        return np.zeros_like(x)
+    labels: Any = segments.labels(routines.flat(offsets), offsets.sizes[0] - 1, x.sizes[0])
+    grown = exponential(x - _of_segments(x, offsets, "max")[labels])
+    totals = _of_segments(grown.widened(computed_in(x.type)), offsets, "sum")
+    is_inside = labels.reshape(-1, *[1] * (x.ndim - 1)) >= 0
+    return np.where(is_inside, grown * (1 / totals[labels]).widened(x.type), 0)
+
+
+@operation
+def scatter_reduce(x: Any, index: Any, size: int, op: str = "sum") -> Any:
+    """Row `k` of `size` reduces the rows `x[index == k]`, in their order. `op` is as for `segment_reduce`."""
+    x, index = _rows(x, op), _integers("index", index)
+    if not isinstance(size, int | np.integer) or isinstance(size, bool) or size < 0:
+        raise TraceError(f"`size` must be an int that is not negative, not {_described(size)}")
+    if index.sizes[0] != x.sizes[0]:
+        raise TraceError(f"argument `index` has shape {index.sizes}, but `x` has {x.sizes[0]!r} rows")
+    size, wide = int(size), index.astype(np.int64)
+    refuse_on_the_host((wide < 0) | (wide >= size), f"argument `index` must hold numbers in range({size})")
+    return _by_parts(x, size, op, lambda part: _of_bins(part, index, size, op))
+
+
+def _of_segments(x: Traced, offsets: Traced, op: str) -> Traced:
+    count = offsets.sizes[0] - 1
+    return routines.read(segments.reduced(Rows.of(x), routines.flat(offsets), count, op, x.type), (count, *x.sizes[1:]))
+
+
+def _of_bins(x: Traced, index: Traced, size: int, op: str) -> Any:
+    shape = size, *x.sizes[1:]
+    if atomics.can_scatter(op, x.type):
+        return atomics.scattered(Rows.of(x), routines.flat(index), size, op, x.type).reshape(shape)
+    # One element is cheaper to move with its index than to gather afterwards.
+    values = routines.flat(unrounded(x)) if product(x.sizes[1:]) == 1 else None
+    offsets, moved = sort.grouped(index.astype(np.int64), size, values)
+    rows, order = (Rows.row_major(moved, x.sizes[0], 1), None) if values else (Rows.of(x), moved)
+    return routines.read(segments.reduced(rows, offsets, size, op, x.type, order), shape)
+
+
+def _by_parts(x: Any, count: Int, op: str, reduce: Callable[[Traced], Traced]) -> Any:
+    if isinstance(x, Complex):
+        return Complex(_by_parts(x.real, count, op, reduce), _by_parts(x.imag, count, op, reduce))
+    if not x.is_empty and count != 0:
+        return reduce(x)
+    type = result_type(op, x.type)
+    identity = {"prod": 1, "min": type.highest, "max": type.lowest}.get(op, 0)
+    return np.full_like(x, identity, DTYPES[type], shape=(count, *x.sizes[1:]))
+
+
+def _rows(x: object, op: object) -> Any:
+    if not isinstance(op, str) or op not in OPERATORS:
+        raise TraceError(f"`op` must be one of {', '.join(map(repr, OPERATORS))}, not {_described(op)}")
+    rows = array("x", x, may_be_complex=op in ("sum", "mean"))
+    if not rows.ndim:
+        raise TraceError("this function works on the rows of `x`, but `x` has no axes")
+    return rows
+
+
+def _offsets(given: object, x: Traced) -> Traced:
+    offsets, rows = _integers("offsets", given), x.sizes[0]
+    if offsets.is_empty:
+        raise TraceError("argument `offsets` is empty, but needs one element more than there are segments")
+    wide = offsets.astype(np.int64)
+    refuse_on_the_host((wide < 0) | (wide > rows), "argument `offsets` must hold numbers from 0 to `len(x)`")
+    refuse_on_the_host(wide[1:] < wide[:-1], "argument `offsets` goes backwards")
+    return offsets
+
+
+def _integers(name: str, value: object) -> Traced:
+    found: Traced = array(name, value)
+    if not found.type.is_integer or found.ndim != 1:
+        raise TraceError(f"argument `{name}` must be one axis of integers, not {found.dtype} of shape {found.sizes}")
+    return found
+
+
+def _described(value: object) -> str:
+    return "an array" if isinstance(value, Traced) else "a float" if isinstance(value, RuntimeFloat) else repr(value)
