@@ -5,6 +5,7 @@ arrays on the host run, and `stream` is for arrays on a GPU. Inside a fused func
 """
 
 from reducegen.ops.compaction import compress
+from reducegen.ops.exact import exact_parts, exact_total
 from reducegen.ops.normalisations import layer_norm, log_softmax, rms_norm, softmax
 from reducegen.ops.reductions import (
     all,
@@ -43,6 +44,8 @@ __all__ = [
     "cummin",
     "cumprod",
     "cumsum",
+    "exact_parts",
+    "exact_total",
     "layer_norm",
     "log_softmax",
     "logcumsumexp",

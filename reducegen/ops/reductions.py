@@ -9,13 +9,15 @@ import numpy as np
 
 from reducegen.fusion.trace import products, statistics
 from reducegen.fusion.trace.reducing import reduce_by
+from reducegen.ops.exact import exact_sum
 from reducegen.ops.operation import Axis, array, number, operation, users_monoid
 
 
 @operation
-def sum(x: Any, axis: Axis = None, *, dtype: Any = None, keepdims: bool = False) -> Any:
-    """Integers and bool are summed in 64 bits, and f16 and bf16 in f32."""
-    return np.sum(array("x", x, may_be_complex=True), axis, dtype, keepdims=keepdims)
+def sum(x: Any, axis: Axis = None, *, dtype: Any = None, keepdims: bool = False, exact: bool = False) -> Any:
+    """Integers and bool are summed in 64 bits, and f16 and bf16 in f32. `exact` gives the true sum, rounded once."""
+    x = array("x", x, may_be_complex=True)
+    return exact_sum(x, axis, dtype, keepdims) if exact else np.sum(x, axis, dtype, keepdims=keepdims)
 
 
 @operation
