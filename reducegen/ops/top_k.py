@@ -83,8 +83,9 @@ class _Ranking:
             while self._selects(rows.length):
                 rows = self._select(rows)
         rows, run = self._sort(rows)
+        spare = None
         while rows.length > run:
-            rows, run = self._merge(rows, run), 2 * run
+            rows, spare, run = self._merge(rows, run, spare), rows, 2 * run
         return rows
 
     def _selects(self, length: Int) -> bool:
@@ -121,14 +122,27 @@ class _Ranking:
         reason, kept = f"a block sorts runs of {run} elements", rows.length if is_split else self.k
         return self._launch("sort_runs", reason, rows, kept, params, runs=runs, blocks=blocks), run
 
-    def _merge(self, rows: _Rows, half: int) -> _Rows:
-        kept, blocks = rows.length if rows.length > 2 * half else self.k, ceil_div(rows.values.size, _THREADS)
+    def _merge(self, rows: _Rows, half: int, spare: _Rows | None) -> _Rows:
+        """All but the last write over the input of the one before, so that the workspace does not grow."""
+        kept, into = (rows.length, spare) if rows.length > 2 * half else (self.k, None)
         reason = f"runs of {half} elements are too long to merge in a block"
-        return self._launch("merge_runs", reason, rows, kept, {"THREADS": _THREADS}, half=half, blocks=blocks)
+        sizes = {"half": half, "blocks": ceil_div(rows.values.size, _THREADS)}
+        return self._launch("merge_runs", reason, rows, kept, {"THREADS": _THREADS}, into, **sizes)
 
-    def _launch(self, kernel: str, reason: str, rows: _Rows, kept: Int, params: _Params, **sizes: Int) -> _Rows:
+    def _launch(
+        self,
+        kernel: str,
+        reason: str,
+        rows: _Rows,
+        kept: Int,
+        params: _Params,
+        into: _Rows | None = None,
+        /,
+        **sizes: Int,
+    ) -> _Rows:
         """Its result has rows of `kept` elements."""
-        values, indices = Buffer("values", self.type, rows.height * kept), Buffer("indices", I64, rows.height * kept)
+        size = rows.height * kept
+        values, indices = into[:2] if into else (Buffer("values", self.type, size), Buffer("indices", I64, size))
         common: _Params = {
             "T": self.type,
             "Key": self.key,

@@ -65,8 +65,11 @@ def test_ties_and_sorted_rows_on_each_path(device, length, k, largest, launches)
     assert [launch["schedule"] for launch in ops.topk.explain(x, k)] == launches
 
 
-def test_a_merge_keeps_only_the_first_k_of_long_runs(device):
-    check(np.random.default_rng(2).integers(0, 900, 9000).astype("f8"), 2049)
+def test_a_merge_keeps_the_first_k_of_long_runs_and_reuses_its_memory(device):
+    check(x := np.random.default_rng(2).integers(0, 900, 17000).astype("f8"), 2049)
+    launches = ops.topk._plan((x, 2049), {})[0].launches
+    assert len(launches) == 5
+    assert len({launch.text.arrays["values"].buffer for launch in launches}) == 3  # two in turn, and the result
 
 
 def test_any_axis_layout_and_k(device):
