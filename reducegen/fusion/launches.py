@@ -107,7 +107,7 @@ def _scan_launches(name: Callable[[None], str], nest: Nest, schedule: Schedule, 
     first = _launch(name(None), ScanWriter(nest, schedule, machine, stored, only_totals=True), moved - written)
     text, blocks, middle = Text(), stored.cells, name(None)
     about = {"kernel": middle, "schedule": "tree", "reason": stored.REASON, "bytes": 2 * stored.bytes}
-    tree = Launch(middle, stored.write_tree(middle, text, machine), text, blocks, about)
+    tree = Launch(middle, stored.write_tree(middle, text, machine), text, blocks, about | {"blocks": value_of(blocks)})
     return [first, tree, _launch(name(None), ScanWriter(nest, schedule, machine, stored), moved)]
 
 

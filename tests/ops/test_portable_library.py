@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from oracle import DTYPES, assert_same, hard_values
-from reducegen import ops
+from reducegen import fuse, ops
+from reducegen.fusion import places
 from vendors import ON_VULKAN, runner
 
 
@@ -44,3 +45,14 @@ def test_an_imported_quantiser_over_register_arrays(anywhere, tmp_path):
     wide = x.astype("f4")
     expected = np.rint(wide / abs(wide).max(1, keepdims=True) * 200).clip(-128, 127).astype("i1")
     assert_same(anywhere.compile(path).k(x), expected)
+
+
+@pytest.mark.parametrize("name", ON_VULKAN)
+def test_more_blocks_than_one_axis_of_a_grid_allows(name, monkeypatch):
+    monkeypatch.setattr(places, "_VULKAN_GRID", 3)
+    on, x = runner(name), hard_values("i32", 20_000).reshape(200, 100)
+    function = lambda x: (x.sum(1), x.T * 2, x.cumsum())  # noqa: E731
+    fused = fuse(function, device=on.device, arch=on.arch)
+    assert max(launch["blocks"] for launch in fused.explain(x)) > 3
+    for ours, theirs in zip(fused(x), function(x), strict=True):
+        assert_same(ours, theirs)
