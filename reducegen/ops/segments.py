@@ -8,25 +8,30 @@ from typing import Any
 import numpy as np
 
 from reducegen.fusion import routines
-from reducegen.fusion.graph.sizes import Int, product
+from reducegen.fusion.graph.nodes import Buffer
+from reducegen.fusion.graph.sizes import Int, Shape, product
 from reducegen.fusion.trace.array import Complex, Traced
 from reducegen.fusion.trace.dtypes import TraceError, computed_in
 from reducegen.fusion.trace.numbers import RuntimeFloat
 from reducegen.fusion.trace.stages import refuse_on_the_host
 from reducegen.fusion.trace.statistics import exponential
+from reducegen.ir.types import Scalar
 from reducegen.ops.operation import array, operation
-from reducegen.ops.ragged import atomics, segments, sort
+from reducegen.ops.ragged import atomics, exact_segments, segments, sort
 from reducegen.ops.ragged.operators import OPERATORS, result_type
 from reducegen.ops.ragged.rows import Rows, unrounded
 from reducegen.sim import DTYPES
 
 
 @operation
-def segment_reduce(x: Any, offsets: Any, op: str = "sum") -> Any:
-    """Row `k` reduces `x[offsets[k] : offsets[k + 1]]`. `op` is "sum", "prod", "mean", "min" or "max"."""
-    x = _rows(x, op)
+def segment_reduce(x: Any, offsets: Any, op: str = "sum", *, exact: bool = False) -> Any:
+    """Row `k` reduces `x[offsets[k] : offsets[k + 1]]`. `op` is "sum", "prod", "mean", "min" or "max".
+
+    `exact` gives the true sum, rounded once.
+    """
+    x = _rows(x, op, exact)
     offsets = _offsets(offsets, x)
-    return _by_parts(x, offsets.sizes[0] - 1, op, lambda part: _of_segments(part, offsets, op))
+    return _by_parts(x, offsets.sizes[0] - 1, op, lambda part: _of_segments(part, offsets, op, exact))
 
 
 @operation
@@ -46,32 +51,40 @@ def segment_softmax(x: Any, offsets: Any) -> Any:
 
 
 @operation
-def scatter_reduce(x: Any, index: Any, size: int, op: str = "sum") -> Any:
-    """Row `k` of `size` reduces the rows `x[index == k]`, in their order. `op` is as for `segment_reduce`."""
-    x, index = _rows(x, op), _integers("index", index)
+def scatter_reduce(x: Any, index: Any, size: int, op: str = "sum", *, exact: bool = False) -> Any:
+    """Row `k` of `size` reduces the rows `x[index == k]`, in their order. The rest is as in `segment_reduce`."""
+    x, index = _rows(x, op, exact), _integers("index", index)
     if not isinstance(size, int | np.integer) or isinstance(size, bool) or size < 0:
         raise TraceError(f"`size` must be an int that is not negative, not {_described(size)}")
     if index.sizes[0] != x.sizes[0]:
         raise TraceError(f"argument `index` has shape {index.sizes}, but `x` has {x.sizes[0]!r} rows")
     size, wide = int(size), index.astype(np.int64)
     refuse_on_the_host((wide < 0) | (wide >= size), f"argument `index` must hold numbers in range({size})")
-    return _by_parts(x, size, op, lambda part: _of_bins(part, index, size, op))
+    return _by_parts(x, size, op, lambda part: _of_bins(part, index, size, op, exact))
 
 
-def _of_segments(x: Traced, offsets: Traced, op: str) -> Traced:
-    count = offsets.sizes[0] - 1
-    return routines.read(segments.reduced(Rows.of(x), routines.flat(offsets), count, op, x.type), (count, *x.sizes[1:]))
+def _of_segments(x: Traced, offsets: Traced, op: str, exact: bool = False) -> Traced:
+    shape = offsets.sizes[0] - 1, *x.sizes[1:]
+    return _reduced(Rows.of(x), routines.flat(offsets), None, shape, x.type, op, exact)
 
 
-def _of_bins(x: Traced, index: Traced, size: int, op: str) -> Any:
+def _of_bins(x: Traced, index: Traced, size: int, op: str, exact: bool) -> Any:
     shape = size, *x.sizes[1:]
-    if atomics.can_scatter(op, x.type):
+    if atomics.can_scatter(x, size, op, exact and x.type.is_float):
         return atomics.scattered(Rows.of(x), routines.flat(index), size, op, x.type).reshape(shape)
     # One element is cheaper to move with its index than to gather afterwards.
     values = routines.flat(unrounded(x)) if product(x.sizes[1:]) == 1 else None
     offsets, moved = sort.grouped(index.astype(np.int64), size, values)
     rows, order = (Rows.row_major(moved, x.sizes[0], 1), None) if values else (Rows.of(x), moved)
-    return routines.read(segments.reduced(rows, offsets, size, op, x.type, order), shape)
+    return _reduced(rows, offsets, order, shape, x.type, op, exact)
+
+
+def _reduced(
+    x: Rows, offsets: Buffer, order: Buffer | None, shape: Shape, type: Scalar, op: str, exact: bool
+) -> Traced:
+    if exact and type.is_float:
+        return routines.read(exact_segments.summed(x, offsets, shape[0], type, order), shape)
+    return routines.read(segments.reduced(x, offsets, shape[0], op, type, order), shape)
 
 
 def _by_parts(x: Any, count: Int, op: str, reduce: Callable[[Traced], Traced]) -> Any:
@@ -84,9 +97,13 @@ def _by_parts(x: Any, count: Int, op: str, reduce: Callable[[Traced], Traced]) -
     return np.full_like(x, identity, DTYPES[type], shape=(count, *x.sizes[1:]))
 
 
-def _rows(x: object, op: object) -> Any:
+def _rows(x: object, op: object, exact: object = False) -> Any:
     if not isinstance(op, str) or op not in OPERATORS:
         raise TraceError(f"`op` must be one of {', '.join(map(repr, OPERATORS))}, not {_described(op)}")
+    if not isinstance(exact, bool | np.bool_):
+        raise TraceError(f"`exact` must be True or False, not {_described(exact)}")
+    if exact and op != "sum":
+        raise TraceError(f"only a sum can be exact, but `op` is {op!r}")
     rows = array("x", x, may_be_complex=op in ("sum", "mean"))
     if not rows.ndim:
         raise TraceError("this function works on the rows of `x`, but `x` has no axes")

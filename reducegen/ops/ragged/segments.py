@@ -38,19 +38,9 @@ class Shape(NamedTuple):
 
 def reduced(x: Rows, offsets: Buffer, segments: Int, op: str, type: Scalar, order: Buffer | None = None) -> Buffer:
     """`type` is that of the caller's array. With `order`, place `i` of the segments holds row `order[i]` of `x`."""
-    index, shape = counting_type(x.rows, segments), _first_shape(x, segments)
-    y = Buffer("result", result_type(op, type), segments * x.width)
-    windows = ceil_div(x.rows, shape.chunk) if x.rows > shape.chunk else 0
-    owners, first_log2 = Buffer("owners", index, windows * 4), _log2(shape.chunk)
-    routines.launch(
-        _KERNELS,
-        "find_long_segments",
-        f"a search of the offsets for every {shape.chunk} rows",
-        owners.size * index.bytes,
-        {"O": offsets.element, "I": index, "THREADS": THREADS},
-        **{"offsets": offsets, "owners": owners, "rows": x.rows, "segments": segments},
-        **{"chunk_log2": first_log2, "blocks": ceil_div(windows, THREADS)},
-    )
+    shape, y = _first_shape(x, segments), Buffer("result", result_type(op, type), segments * x.width)
+    owners, first_log2 = long_segments(offsets, segments, x.rows, shape.chunk), _log2(shape.chunk)
+    index, windows = owners.element, owners.size // 4
     level, longest, lanes = 0, x.rows, routines.machine().target.subgroup_size
     while True:
         totals, columns = Buffer("totals", carried_in(op, type), 2 * windows * x.width), x.width // shape.vector
@@ -85,6 +75,22 @@ def reduced(x: Rows, offsets: Buffer, segments: Int, op: str, type: Scalar, orde
         x = Rows.row_major(totals, 2 * windows, x.width)
         shape = Shape(_NARROW_CHUNK, _vector(x))
         windows = ceil_div(x.rows, shape.chunk) if longest > shape.chunk else 0
+
+
+def long_segments(offsets: Buffer, segments: Int, rows: Int, chunk: int) -> Buffer:
+    """Four numbers for each window. There are no windows if no segment can be long."""
+    index, windows = counting_type(rows, segments), ceil_div(rows, chunk) if rows > chunk else 0
+    owners = Buffer("owners", index, windows * 4)
+    routines.launch(
+        _KERNELS,
+        "find_long_segments",
+        f"a search of the offsets for every {chunk} rows",
+        owners.size * index.bytes,
+        {"O": offsets.element, "I": index, "THREADS": THREADS},
+        **{"offsets": offsets, "owners": owners, "rows": rows, "segments": segments},
+        **{"chunk_log2": _log2(chunk), "blocks": ceil_div(windows, THREADS)},
+    )
+    return owners
 
 
 def labels(offsets: Buffer, segments: Int, rows: Int) -> Traced:
