@@ -34,6 +34,9 @@ void whole_sum(void* scratch, size_t room, const float* x, float* y, size_t n) {
 void select_flagged(void* scratch, size_t room, const bool* mask, const float* x, float* y, long long* count, size_t n) {
   cub::DeviceSelect::Flagged(scratch, room, x, mask, y, count, int(n));
 }
+void whole_sum_f64(void* scratch, size_t room, const double* x, double* y, size_t n) {
+  cub::DeviceReduce::Sum(scratch, room, x, y, int(n));
+}
 void whole_argmax(void* scratch, size_t room, const float* x, long long* y, size_t n) {
   cub::DeviceReduce::ArgMax(scratch, room, x, (float*)(y + 1), y, n);
 }

@@ -148,7 +148,7 @@ def _stores_of(plan: Plan, returned: object) -> list[tuple[Store, Shape]]:
             raise TraceError(f"a fused function returns arrays, in tuples, lists or dicts, not a {type(item).__name__}")
         array = item if isinstance(item, Complex) else traced(item)
         element, values = _parts_of(array)
-        if len(values) == 1 and (written := _temporary_of(plan, values[0], array.sizes)):
+        if written := _temporary_of(plan, values, array.sizes):
             plan.results.append(Result(written, element, array.sizes))
             return written
         buffer = Buffer("result", values[0].type, product(array.sizes) * len(values))
@@ -161,14 +161,18 @@ def _stores_of(plan: Plan, returned: object) -> list[tuple[Store, Shape]]:
     return stores
 
 
-def _temporary_of(plan: Plan, value: Node, shape: Shape) -> Buffer | None:
-    """One that an earlier launch has written, and that can be handed out as it is."""
-    if not isinstance(value, Access) or not isinstance(buffer := value.source, Buffer) or isinstance(buffer, Table):
+def _temporary_of(plan: Plan, values: Sequence[Node], shape: Shape) -> Buffer | None:
+    """One that an earlier launch has written, and that can be handed out as it is. A complex one has two values."""
+    first, axes = values[0], Layout.row_major(shape, len(values)).axes
+    if not isinstance(first, Access) or not isinstance(buffer := first.source, Buffer) or isinstance(buffer, Table):
         return None
-    is_taken = buffer.is_argument or any(result.buffer is buffer for result in plan.results)
-    return (
-        buffer if not is_taken and value.layout == Layout.row_major(shape) and buffer.size == product(shape) else None
+    if buffer.is_argument or any(result.buffer is buffer for result in plan.results):
+        return None
+    is_row_major = all(
+        isinstance(value, Access) and value.source is buffer and value.layout == Layout(axes, at)
+        for at, value in enumerate(values)
     )
+    return buffer if is_row_major and buffer.size == product(shape) * len(values) else None
 
 
 def _stores_into(plan: Plan, returned: object, at: int, out: View) -> list[tuple[Store, Shape]]:

@@ -125,6 +125,7 @@ def test_complex_arrays_are_summed_by_parts(exact, device, random):
     parts = ops.exact_parts(x, 0, device=device)
     for total in exact(x, 0), ops.exact_total(parts, np.complex64, device=device):
         assert_bits(total.view("f4"), true_sums(x.view("f4"), 0))
+    assert len(ops.sum.explain(x, 0, exact=True)) == 1
     assert parts[:, 15:].tolist() == ops.exact_parts(x.imag, 0, device=device).tolist()
 
 
