@@ -201,6 +201,17 @@ def test_as_many_parts_as_promised_may_be_added(device, dtype):
     assert_bits(ops.exact_total(parts, dtype, device=device), np.array([-least, 1, -np.inf], dtype) * dtype.type(2**31))
 
 
+def test_the_top_limb_counts_past_32_bits(device):
+    parts = ops.exact_parts(np.full((2, 2), 2.0**127, "f4") * np.float32([[1], [-1]]), 1, device=device) * 2**32
+    assert ops.exact_total(parts, "f8", device=device).tolist() == [2.0**160, -(2.0**160)]
+
+
+def test_the_limbs_of_a_block_do_not_wrap(exact):
+    """This value has the largest high part that an f64 can have."""
+    x = np.full(4099, 2**20 - 2.0**-33)
+    assert_bits(exact(x), true_sums(x))
+
+
 @each_float
 def test_the_workspace_is_small_and_no_thread_adds_too_much(dtype):
     for rows, length in (1, 2**28), (2**25, 2), (2**17, 1000), (2**14, 7000), (9000, 7300), (3000, 2**15), (3, 2**24):
