@@ -76,3 +76,12 @@ def test_a_fold_that_is_too_long_to_follow_is_unknown():
     fixed = kernel("y[0] = grid.reduce_add(v);", "grid(18) block(1)", "u32")
     (result,) = between_blocks(fixed.prove(r"(?s).*", lambda found: found[0].replace("%nctaid.x", "18")))
     assert (result.verdict, "folds 18 totals" in result.reason) == ("unknown", True)
+
+
+def test_a_register_that_both_arms_of_a_skipped_branch_write_refutes_nothing():
+    """Right code, in which a thread's rank comes out of a branch that the proof jumps over."""
+    arms = r"""{ .reg .pred p; .reg .b64 n; ld.param.b64 n, [k_param_3]; setp.eq.b64 p, n, 7; @p bra other;
+        \g<0> bra.uni joined; other: \g<0> joined: }"""
+    edited, *_ = RIGHT_EDITS["one-way fences"]
+    (result,) = between_blocks(edited.prove(r"mov\.u32 %r\d+, %tid\.x;", arms))
+    assert (result.verdict, "depends on the branch on line" in result.reason) == ("unknown", True), result.reason

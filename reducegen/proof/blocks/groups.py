@@ -62,10 +62,15 @@ class Group:
         if self.block.width(name):
             self.values[name] = column[:1] if len(set(column)) == 1 else column
 
-    def forget(self, names: Iterable[str], what: str) -> None:
+    def forget(self, names: Iterable[str], what: str) -> list[Term]:
+        """Gives the variables that now stand for these registers."""
+        unknowns = []
         for name in names:
-            unknown = variable(self.block.width(name), "unknown", what, name, self.place, self.visits[self.place])
-            self.write(name, (unknown,))
+            unknowns.append(
+                variable(self.block.width(name), "unknown", what, name, self.place, self.visits[self.place])
+            )
+            self.write(name, (unknowns[-1],))
+        return unknowns
 
     def split(self, keys: Iterable[object]) -> list[Group]:
         """Into the threads that have the same key."""

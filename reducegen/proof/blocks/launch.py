@@ -190,7 +190,8 @@ class Launch:
             return self.flow.join(place)
         guard = self._guard(group, instruction)
         if place not in self.slice.steering and (self.slice.is_loop(place) or any(f.op != "const" for f in guard)):
-            group.forget(self.slice.written_in(place), f"the branch on line {instruction.line} of the PTX")
+            what = f"the branch on line {instruction.line} of the PTX"
+            self.path.lost.update(group.forget(self.slice.written_in(place), what))
             return self.flow.join(place)
         if not self.grid and group.visits[place] > 4 * _MOST_ROUNDS:
             raise Stop
@@ -226,9 +227,10 @@ class Launch:
         return True
 
     def _compute(self, group: Group, instruction: Instruction, guard: Column | None) -> None:
-        written = None if self.slice.is_opaque(group.place) else self.program.compute(group, instruction)
-        if written is None:
-            group.forget(written_by(instruction), where(instruction))
+        is_data = self.slice.is_opaque(group.place)
+        if (written := None if is_data else self.program.compute(group, instruction)) is None:
+            unknowns = group.forget(written_by(instruction), where(instruction))
+            self.path.lost.update(() if is_data else unknowns)
         for name, column in (written or {}).items():
             if guard and group.block.width(name):
                 column = each(ite, *map(group.widened, (guard, column, group.column(name))))

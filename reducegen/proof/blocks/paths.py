@@ -51,6 +51,7 @@ class Path:
         self.start = start
         self.choices: dict[tuple[int, int], bool] = {}  # by the place, and how often it was met before
         self.conditions: dict[Term, bool] = {}
+        self.lost: set[Term] = set()  # stand for what was not worked out. Unlike data, they cannot take every value.
         self._fixed: dict[Term, int] = {}
 
     def choose(self, place: int, visit: int, condition: Term, preferred: bool) -> bool:
@@ -80,6 +81,10 @@ class Path:
 
     def _is_avoided(self) -> Term:
         return not_(all_of(*(term if holds else not_(term) for term, holds in self.conditions.items())))
+
+    def guessed_at(self) -> str | None:
+        """Where a value was lost on which a choice depends. No launch need then go this way."""
+        return next((str(term.param[1]) for term in cone(self.conditions) if term in self.lost), None)
 
     def is_feasible(self) -> bool:
         return not (self.conditions and decide(self._is_avoided()).holds)

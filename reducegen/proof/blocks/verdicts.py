@@ -127,6 +127,8 @@ class BetweenBlocks:
         except (UndefinedError, UnmodelledError) as error:
             if not path.is_feasible():
                 return None
+            if cause := path.guessed_at():
+                raise UnmodelledError(f"the way that threads go depends on {cause}, which is not modelled") from None
             if grid:
                 error.args = ("in a grid of {} x {} x {} blocks, {}".format(*grid, error),)
             raise
