@@ -14,9 +14,8 @@ from reducegen.targets import Feature, Target
 _NEEDED_REACH = {"subgroup": Level.SUBGROUP, "block": Level.BLOCK, "cluster": Level.GRID}
 _KINDS = {
     "subgroup": ("reduce", "reduce_all", "reduce_all", "inclusive", "exclusive", "segmented"),
-    "block": ("reduce", "reduce_all", "reduce_all", "inclusive", "exclusive"),
-    "cluster": ("reduce", "reduce_all"),
-    "grid": ("reduce",),
+    "block": ("reduce", "reduce_all", "reduce_all", "inclusive", "exclusive", "segmented"),
+    "cluster": ("reduce", "reduce_all", "inclusive", "exclusive"),
 }
 
 
@@ -67,7 +66,7 @@ class Collectives(Expressions):
         """A `let` of a collective that gives more than one scalar, and the names of its parts."""
         name, type, thread = self.fresh("c"), self.any_type(), Level.THREAD
         is_reduction, at = shape.kind.startswith("reduce"), at.deeper()
-        match self.weighted({"arg": 2 * is_reduction, "user": 3, "registers": 3 * (shape.scope != "grid"), "one": 1}):
+        match self.weighted({"arg": 2 * is_reduction, "user": 3, "registers": 3, "one": 1}):
             case "arg":
                 types = [type, self.integer_type()]
                 index = self.expression(types[1], thread, at) if self.chance(0.5) else code(f"{types[1]}(rank())")

@@ -28,6 +28,10 @@ class Statements(Collectives):
     def kernel_body(self) -> Lines:
         at = Place((), Level.GRID, 3, returns=Level.GRID)
         first, at = self._sequence(at, self.random.randint(2, 7))
+        if self.target.has_forward_progress and self.chance(0.12):
+            shape = Shape("grid", self.random.choice(["inclusive", "exclusive"]))
+            scan, parts = self.several(shape, replace(at, depth=_EXPRESSION_DEPTH))
+            first = [*first, scan, *(self._record(code(part.text), part.type, "at") for part in parts)]
         if self.chance(0.12):
             total, parts = self.several(Shape("grid", "reduce"), replace(at, depth=_EXPRESSION_DEPTH))
             return Lines((*first, total, *(self._record(code(part.text), part.type, "0") for part in parts)))

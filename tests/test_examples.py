@@ -126,6 +126,13 @@ def test_compact(example, random):
     assert_same(example.scatter(x, 0.5, starts, kept=starts[-1]), x[x > 0.5])
 
 
+def test_select(example, random):
+    for size in (0, 20_001):
+        x, y = random.standard_normal(size, "f4"), np.zeros(size, "f4")
+        (count,) = example.select(x, -0.5, y)
+        assert_same(y[:count], x[x > -0.5])
+
+
 # Hard inputs. The CPU devices report any access that leaves an array.
 
 

@@ -62,7 +62,7 @@ class _Recorder(Rewriter):
         self.records = {
             op: [_array(type, _THREADS_RECORDED, op.span) for type in (BOOL, *op.monoid.types)]
             for op in walk(kernel.body)
-            if isinstance(op, Collective) and not op.monoid.builtin
+            if isinstance(op, Collective) and op.monoid.is_users
         }
         self.arrays = [array for arrays in self.records.values() for array in arrays]
         self.inline(kernel.body)

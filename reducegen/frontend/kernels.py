@@ -14,6 +14,7 @@ from reducegen.frontend.calls import type_argument
 from reducegen.frontend.coercion import constant_integer, integer
 from reducegen.frontend.context import Context
 from reducegen.frontend.finishing import finished
+from reducegen.frontend.grid_calls import join_grid_calls
 from reducegen.frontend.items import Literal, Located
 from reducegen.frontend.names import GLOBALS
 from reducegen.grammar import tree
@@ -42,7 +43,7 @@ def translate_kernel(cx: Context, definition: tree.Kernel, bindings: Mapping[str
     with cx.errors:
         run_body(cx, definition.body)
         b.check_size()
-    body = finished(cx, b.region())
+    body = join_grid_calls(finished(cx, b.region()))
     used = {getattr(op, "array", None) for op in walk(body)}
     shared = tuple(array for array in cx.shared if array in used)
     return verify(

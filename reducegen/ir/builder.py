@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
 from operator import attrgetter
-from typing import Literal
 
 from reducegen import limits
 from reducegen.errors import LimitError, Span
@@ -23,6 +22,7 @@ from reducegen.ir.ops import (
     Compute,
     Const,
     Coordinate,
+    CoordinateName,
     Fence,
     If,
     Load,
@@ -204,9 +204,7 @@ class Builder:
             0
         ]
 
-    def coordinate(
-        self, name: Literal["thread_id", "block_id", "grid_dim", "lane", "subgroup_id"], axis: int = 0
-    ) -> Operand:
+    def coordinate(self, name: CoordinateName, axis: int = 0) -> Operand:
         return self.emit(Coordinate(results=(Value(I32),), name=name, axis=axis, span=self.span))[0]
 
     # Memory

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from reducegen.errors import Span
 from reducegen.ir.builder import Builder
-from reducegen.ir.ops import Const, Monoid, Opcode, Operand, Value
+from reducegen.ir.ops import FALSE, Const, Monoid, Opcode, Operand, Value
+from reducegen.ir.rewrite import combine
 from reducegen.ir.types import BOOL, Number, Scalar
 
 OPERATORS = ("add", "mul", "min", "max", "nanmin", "nanmax", "and", "or", "xor")
@@ -19,8 +22,8 @@ def builtin_monoid(operator: str, type: Scalar, span: Span) -> Monoid:
         operator = {"min": "and", "max": "or"}.get(operator, operator)
     b = Builder(span)
     left, right = Value(type.carrier), Value(type.carrier)
-    combine = b.region([b.compute(Opcode(operator), left, right)], [left, right])
-    return Monoid(operator, combine, (Const.of(type.carrier, _identity(operator, type)),), builtin=True)
+    region = b.region([b.compute(Opcode(operator), left, right)], [left, right])
+    return Monoid(operator, region, (Const.of(type.carrier, _identity(operator, type)),), builtin=True)
 
 
 def _identity(operator: str, type: Scalar) -> Number:
@@ -50,6 +53,29 @@ def arg_monoid(operator: str, type: Scalar, index_type: Scalar, span: Span) -> M
         value = b.select(b.eq(left_index, right_index), extreme, value)
     identity = Const.of(type, type.lowest if is_max else type.highest), Const.of(index_type, index_type.highest)
     return Monoid(operator, b.region([value, index], [left, left_index, right, right_index]), identity, builtin=True)
+
+
+def product_monoid(factors: Sequence[Monoid], span: Span) -> Monoid:
+    """The factors side by side, each on its own parts."""
+    b = Builder(span)
+    lefts, rights = ([list(map(Value, factor.types)) for factor in factors] for _ in range(2))
+    combined = [part for sides in zip(factors, lefts, rights, strict=True) for part in combine(b, *sides)]
+    return Monoid(
+        factors[0].name,
+        b.region(combined, [part for side in (*lefts, *rights) for part in side]),
+        tuple(part for factor in factors for part in factor.identity),
+        builtin=False,
+        is_built_from_builtins=not any(factor.is_users for factor in factors),
+    )
+
+
+def segmented_monoid(monoid: Monoid, span: Span) -> Monoid:
+    """With one more part: whether a stretch holds a head, which shuts out everything to its left."""
+    b = Builder(span)
+    (*left, left_head), (*right, right_head) = (list(map(Value, (*monoid.types, BOOL))) for _ in range(2))
+    total = b.branch(right_head, lambda: right, lambda: combine(b, monoid, left, right))
+    region = b.region([*total, b.or_(left_head, right_head)], [*left, left_head, *right, right_head])
+    return Monoid(monoid.name, region, (*monoid.identity, FALSE), builtin=False)
 
 
 def empty_total(monoid: Monoid) -> tuple[Const, ...]:

@@ -6,6 +6,7 @@ from reducegen.ir.ops import Assumptions, Kernel, Mark, walk
 from reducegen.ir.plan import Site
 from reducegen.ir.verify import verify
 from reducegen.passes.fusion import gather_independent_reductions
+from reducegen.passes.grid_scans import expand_grid_scans
 from reducegen.passes.guards import guard_edge_cases
 from reducegen.passes.legality import check_legality
 from reducegen.passes.lower import lower_collectives
@@ -21,6 +22,7 @@ __all__ = ["Options", "Tune", "lower", "specialise"]
 def lower(kernel: Kernel, options: Options) -> tuple[Kernel, tuple[Site, ...]]:
     """The kernel in primitives that its target has, and what was decided on the way."""
     kernel = check_convergence(kernel, options.target)
+    kernel = _verified(expand_grid_scans(kernel), kernel)
     kernel = _verified(expand_wide_scopes(kernel), kernel)
     kernel = _verified(gather_independent_reductions(kernel, options), kernel)
     kernel, sites = lower_collectives(kernel, options)

@@ -1,7 +1,9 @@
-"""Builds cluster and grid reductions from block reductions, so that they inherit every recipe.
+"""Builds cluster collectives and grid reductions from block ones, so that they inherit every recipe.
 
-In a cluster, each block sends its total to every block's shared memory, and each thread combines them. In a grid,
-each block writes its total to the workspace and draws a ticket. The block that draws the last one combines the totals,
+In a cluster, each block sends its total to every block's shared memory, and each thread combines them: all, or for
+a scan those of the earlier blocks.
+
+In a grid, each block writes its total to the workspace and draws a ticket. The last to draw combines the totals,
 in the order of the blocks, whichever block it is. The draw releases the block's total, and acquires those of all
 earlier draws. A barrier then passes them on to the block's other threads.
 """
@@ -10,11 +12,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Literal
 
 from reducegen.ir.builder import Builder
 from reducegen.ir.ops import (
-    Array,
+    FALSE,
     Barrier,
     ClusterBarrier,
     ClusterGather,
@@ -34,11 +37,10 @@ from reducegen.ir.ops import (
     uses,
     walk,
 )
-from reducegen.ir.rewrite import Rewriter, combine, combine_all
-from reducegen.ir.types import BOOL, I32, I64, U32, Scalar
+from reducegen.ir.rewrite import combine, combine_all
+from reducegen.ir.types import BOOL, I32, I64, U32
+from reducegen.passes.expansion import Expansion, Values
 from reducegen.passes.words import from_words, padded_for_wide_access, to_words, word_count
-
-Values = list[Operand]
 
 _TICKET_WORDS = 4  # one is used; the totals start on a 16-byte boundary
 
@@ -63,10 +65,9 @@ def _has_scope(ops: Sequence[Op], *scopes: Scope) -> bool:
     return any(isinstance(op, Collective) and op.scope in scopes for op in walk(Region(tuple(ops))))
 
 
-class _Expansion(Rewriter):
+class _Expansion(Expansion):
     def __init__(self, kernel: Kernel) -> None:
-        super().__init__(Builder(kernel.span))
-        self.kernel = kernel
+        super().__init__(kernel, Builder(kernel.span))
         sites = [op for op in walk(kernel.body) if isinstance(op, Collective) and op.scope is Scope.CLUSTER]
         self.rounds = {op: self.builder.variable(Const(I32, 0)) for op in sites}
         self.state = list(self.rounds.values())
@@ -76,36 +77,19 @@ class _Expansion(Rewriter):
         if isinstance(op, Collective) and op.scope is Scope.GRID:
             return self._grid(op, operands)
         if isinstance(op, Collective) and op.scope is Scope.CLUSTER:
-            return self._cluster(op, operands) if self.kernel.cluster > 1 else self._block(op, op.kind, operands)
+            return self._cluster(op, operands) if self.kernel.cluster > 1 else self.over_block(op, op.kind, operands)
         return super().rewrite(op, operands)
-
-    def _block(self, op: Collective, kind: Kind, operands: Values) -> Values:
-        return list(super().rewrite(replace(op, scope=Scope.BLOCK, kind=kind), operands))
-
-    def _rank(self) -> Operand:
-        return self._ranked([self.builder.coordinate("thread_id", axis) for axis in range(3)], self.kernel.block)
-
-    def _ranked(self, position: Values, sizes: Sequence[Operand | int]) -> Operand:
-        b = self.builder
-        x, y, z = (b.convert(value, I64) for value in position)
-        return b.add(b.mul(b.add(b.mul(z, sizes[1]), y), sizes[0]), x)
-
-    def _shared(self, name: str, type: Scalar, size: int) -> Array:
-        array = Array(
-            f"{name}{len(self.kernel.shared)}", type, (Const(I64, size),), "shared", self.builder.span, is_scratch=True
-        )
-        self.kernel = replace(self.kernel, shared=(*self.kernel.shared, array))
-        return array
 
     def _cluster(self, op: Collective, operands: Values) -> Values:
         b, blocks, rounds = self.builder, self.kernel.cluster, self.rounds[op]
-        site, own = list(self.rounds).index(op), self._block(op, Kind.REDUCE, operands)
+        prefix = [] if op.kind.is_reduction else self.over_block(op, op.kind, operands, "in each block")
+        site, own = list(self.rounds).index(op), self.over_block(op, Kind.REDUCE, operands)
         words = to_words(b, [self._mark(part, site, "send", at) for at, part in enumerate(own)])
         words += [Const(U32, 0)] * (padded_for_wide_access(len(words)) - len(words))
         gather = ClusterGather(
             results=tuple(Value(U32) for _ in range(blocks * len(words))),
             operands=(b.variables[rounds], *words),
-            mailbox=self._shared("cluster", U32, ClusterGather.HEADER_WORDS + 2 * blocks * len(words)),
+            mailbox=self.add_shared("cluster", U32, ClusterGather.HEADER_WORDS + 2 * blocks * len(words)),
             order=Order.ACQUIRE,
             span=op.span,
         )
@@ -113,8 +97,23 @@ class _Expansion(Rewriter):
         b.variables[rounds] = b.add(b.variables[rounds], 1)
         totals = [from_words(b, op.monoid.types, gathered[at:]) for at in range(0, len(gathered), len(words))]
         marked = [result in self.read_values or self.read_values.isdisjoint(op.results) for result in op.results]
-        parts = enumerate(combine_all(b, op.monoid, totals))
+        parts = enumerate(self._after_earlier(op, prefix, totals) if prefix else combine_all(b, op.monoid, totals))
         return [self._mark(part, site, "receive", at) if marked[at] else part for at, part in parts]
+
+    def _after_earlier(self, op: Collective, prefix: Values, totals: list[Values]) -> Values:
+        """Each bit of the block's place in its cluster stands for an aligned run of earlier blocks."""
+        b, place = self.builder, self.builder.coordinate("cluster_rank")
+
+        def run_before(count: int) -> Values:
+            total = combine_all(b, op.monoid, totals[:count])
+            for first in range(2 * count, len(totals) - count, 2 * count):
+                total = b.select_each(b.lt(place, first), total, combine_all(b, op.monoid, totals[first:][:count]))
+            return total
+
+        prefix = [*prefix, b.eq(self.rank(), 0) if op.kind is Kind.EXCLUSIVE else FALSE]
+        for count in (1 << level for level in range((len(totals) - 1).bit_length())):
+            prefix = self.extended(op.monoid, prefix, b.ne(b.and_(place, count), 0), partial(run_before, count))
+        return prefix[:-1]
 
     def _mark(self, value: Operand, site: int, direction: Literal["send", "receive"], position: int) -> Operand:
         """Lets a proof find the exchange in the emitted code."""
@@ -129,22 +128,14 @@ class _Expansion(Rewriter):
         )
         return self.builder.emit(mark)[0]
 
-    def _workspace(self, words_each: int) -> Array:
-        """Adds the parameter: a ticket counter that starts and ends at zero, then room for each block's total."""
-        host, prologue = Builder(self.builder.span), self.kernel.prologue
-        x, y, z = prologue.yields
-        size = host.add(host.mul(host.mul(host.mul(x, y), z), words_each), _TICKET_WORDS)
-        array = Array(f"workspace.{len(self.kernel.parameters)}", U32, (size,), "workspace", self.builder.span)
-        prologue = replace(prologue, ops=(*prologue.ops, *host.ops))
-        self.kernel = replace(self.kernel, parameters=(*self.kernel.parameters, array), prologue=prologue)
-        return array
-
     def _grid(self, op: Collective, operands: Values) -> Values:
         b, words_each = self.builder, word_count(op.monoid.types)
-        workspace, verdict = self._workspace(words_each), self._shared("is_last", BOOL, 1)
+        # A ticket counter that starts and ends at zero, then room for each block's total.
+        workspace = self.add_workspace(U32, lambda host, n: host.add(host.mul(n, words_each), _TICKET_WORDS), False)
+        verdict = self.add_shared("is_last", BOOL, 1)
         grid = [b.convert(b.coordinate("grid_dim", axis), I64) for axis in range(3)]
-        blocks, rank, zero = b.mul(b.mul(grid[0], grid[1]), grid[2]), self._rank(), Const(I64, 0)
-        totals = self._block(op, Kind.REDUCE, operands)
+        blocks, rank, zero = b.mul(b.mul(grid[0], grid[1]), grid[2]), self.rank(), Const(I64, 0)
+        totals = self.over_block(op, Kind.REDUCE, operands)
 
         def place(block: Operand, word: int) -> Values:
             return [b.add(b.mul(block, words_each), _TICKET_WORDS + word)]
@@ -154,7 +145,7 @@ class _Expansion(Rewriter):
             return from_words(b, op.monoid.types, words)
 
         def draw_ticket() -> None:
-            own = self._ranked([b.coordinate("block_id", axis) for axis in range(3)], grid)
+            own = self.ranked([b.coordinate("block_id", axis) for axis in range(3)], grid)
             for position, word in enumerate(to_words(b, totals)):
                 b.store(workspace, place(own, position), [word])
             ticket = b.atomic(workspace, "add", [zero], [Const(U32, 1)], order=Order.ACQ_REL)
@@ -166,7 +157,7 @@ class _Expansion(Rewriter):
         share = b.compute(Opcode.DIV, b.add(blocks, self.kernel.threads - 1), self.kernel.threads)
         start = b.mul(rank, share)
         folded = self._fold(op, total_of, start, b.compute(Opcode.MIN, b.add(start, share), blocks))
-        results = self._block(replace(op, call=f"{op.call} (last block)"), Kind.REDUCE, folded)
+        results = self.over_block(op, Kind.REDUCE, folded, "last block")
         b.emit(Exit(operands=(b.ne(rank, 0),), span=op.span))
         b.store(workspace, [zero], [Const(U32, 0)])
         return results

@@ -15,6 +15,7 @@ from reducegen.proof.sites import MarkedBody
 from reducegen.ptx import Instruction, PtxModule, read_by, written_by
 
 LAST_BLOCK = " (last block)"  # ends the name of a grid reduction's second site
+IN_EACH_BLOCK = " (in each block)"  # ends that of the block scan on which a cluster scan builds
 # These change nothing but their results.
 PURE = frozenset(
     "abs add addc and bfe bfi bfind brev clz cnot copysign cos cvt cvta div ex2 fma ld lg2 lop3 mad madc mapa max min "  # noqa: SIM905
@@ -93,8 +94,8 @@ class KernelCode:
         return {at for at, item in self.flow.instructions.items() if belongs(item)} if self.wide else set()
 
     def steps_of(self, suffix: str = "") -> Iterator[tuple[Site, Collective, int]]:
-        """Each block step of a cluster or grid reduction: its site, that reduction, and the position of its marks."""
-        by_place = {(op.call + suffix, op.span): op for op in self.wide}
+        """Each block step of a cluster collective or grid reduction: its site, its call, and its first mark."""
+        by_place = {(op.call + suffix, op.span): op for op in self.wide if not op.is_grid_scan}
         for site in self.sites.values():
             position = 0
             for call in site.calls:

@@ -40,6 +40,7 @@ class Analysis:
         self.waits, self.waits_given = Waits(self.dependence), cache(partial(Waits, self.dependence))
         ops = {at: op for at, op in self.program.operations() if not isinstance(op, Compute)}
         self.meetings = {at: scope for at, op in ops.items() if (scope := _meeting(op))}  # who must arrive together
+        self.grid_scans = {at: op for at, op in ops.items() if isinstance(op, Collective) and op.is_grid_scan}
         self.accesses = {at: op for at, op in ops.items() if isinstance(op, Load | Store | Atomic | PredicatedStore)}
         self.atomics = {
             at: op for at, op in self.accesses.items() if is_atomic(op) and not isinstance(op, PredicatedStore)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -65,10 +65,48 @@ def over_cluster(
 
 @dataclass(slots=True)
 class Arrivals:
-    """The blocks that have reached a grid reduction, and their totals."""
+    """The blocks that have reached a grid collective, and their totals."""
 
     count: int = 0
     totals: list[Data] = field(default_factory=list)  # for each part, by the block's number
+    last_prefixes: list[list[Data]] = field(default_factory=list)  # likewise, before each round of a scan and after all
+
+
+def scan_over_blocks(
+    threads: Threads, op: Collective, operands: list[Register], mask: Data, arrivals: Arrivals, combine: Combine
+) -> list[Register]:
+    """Goes on with the bits of the block's place in its cluster or grid. The earlier blocks are here, or have been."""
+    is_grid, rows = op.scope is Scope.GRID, threads.rows(mask)
+    size = math.prod(threads.grid) if is_grid else threads.kernel.cluster
+    slot, slots = (threads.block, size) if is_grid else (threads.row, threads.shape[0])
+    tables, position = arrivals.last_prefixes if is_grid else [], threads.block % size
+    prefixes = collective(threads, replace(op, kind=Kind.INCLUSIVE), operands, mask, combine)
+
+    def last_threads(level: int, run: int) -> list[Register]:
+        """What the last thread holds by now, of the block before the aligned run that this one is in."""
+        if level == len(tables):
+            tables.append([np.zeros(slots, part.data.dtype) for part in prefixes])
+        for table, part in zip(tables[level], prefixes, strict=True):
+            table[slot[rows, 0]] = threads.whole(part.data)[rows, threads.kernel.threads - 1]
+        return [Register(table[np.maximum(slot - position % run - 1, 0)]) for table in tables[level]]
+
+    arrivals.count += rows.size
+    for level in range(rounds := (size - 1).bit_length()):
+        before, takes = last_threads(level, 1 << level), position >> level & 1 != 0
+        if (takes & mask).any():
+            combined = combine([*before, *prefixes], takes & mask)
+            prefixes = [choose(takes, new, old) for new, old in zip(combined, prefixes, strict=True)]
+    if op.kind is Kind.INCLUSIVE:
+        return prefixes
+    firsts = zip(empty_total(op.monoid), last_threads(rounds, 1), prefixes, strict=True)
+    return [
+        choose(
+            threads.rank == 0,
+            choose(position == 0, Register(constant(empty)), before),
+            threads.take(part, np.maximum(threads.rank - 1, 0)),
+        )
+        for empty, before, part in firsts
+    ]
 
 
 def over_grid(

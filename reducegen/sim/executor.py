@@ -20,7 +20,7 @@ from reducegen.sim.interpreter import Settings
 from reducegen.sim.scalars import Data
 from reducegen.sim.scheduler import Scheduler
 from reducegen.sim.schedules import Schedule
-from reducegen.sim.threads import Fault, Geometry, Grid
+from reducegen.sim.threads import Fault, Geometry, Grid, internal_fault
 
 _MOST_THREADS = 1 << 32
 _TRIALS = tuple(Schedule(seed) for seed in range(1, 5))
@@ -74,6 +74,9 @@ def execute(
         try:
             with np.errstate(all="ignore"):
                 scheduler.run(most_steps)
+            for array, view in arrays.items() if scheduler.has_ended else ():
+                if array.is_kept_zero and view.any():
+                    raise internal_fault("the kernel does not leave its workspace zero for the next launch", array.span)
         except Fault as fault:
             fault.message += f" (block order: {schedule.order})" * bool(schedule.seed)
             raise

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import assert_never
 
@@ -25,6 +25,7 @@ from reducegen.ir.ops import (
     Mark,
     MatrixProduct,
     NativeReduce,
+    Op,
     Opcode,
     PredicatedStore,
     Print,
@@ -73,7 +74,7 @@ class Settings:
 
 
 class Interpreter:
-    def __init__(self, memory: Memory, arrivals: definitions.Arrivals, settings: Settings) -> None:
+    def __init__(self, memory: Memory, arrivals: Mapping[Op, definitions.Arrivals], settings: Settings) -> None:
         self.threads, self.memory, self.mailboxes = memory.threads, memory, Mailboxes(memory)
         self.arrivals, self.settings = arrivals, settings
 
@@ -180,8 +181,10 @@ class Interpreter:
         def combine(parts: list[Register], combining: Data) -> list[Register]:
             return self._call(cohort, op.monoid.combine, parts, combining)
 
-        if op.scope is Scope.GRID:
-            results, goes_on = definitions.over_grid(threads, op, operands, mask, self.arrivals, combine)
+        if op.scope in (Scope.CLUSTER, Scope.GRID) and not op.kind.is_reduction:
+            results = definitions.scan_over_blocks(threads, op, operands, mask, self.arrivals[op], combine)
+        elif op.scope is Scope.GRID:
+            results, goes_on = definitions.over_grid(threads, op, operands, mask, self.arrivals[op], combine)
             leaving = ~goes_on
         elif op.scope is Scope.CLUSTER:
             results = definitions.over_cluster(threads, op, operands, mask, combine)

@@ -10,9 +10,12 @@ from __future__ import annotations
 
 import math
 import random
+from collections import defaultdict
 from collections.abc import Mapping
 
-from reducegen.ir.ops import Array, Const, Loop, Scope, Value
+import numpy as np
+
+from reducegen.ir.ops import Array, Collective, Const, Loop, Op, Scope, Value
 from reducegen.sim.analysis import Analysis
 from reducegen.sim.batches import Batch
 from reducegen.sim.buffers import shared_shape
@@ -48,7 +51,8 @@ class Scheduler:
         settings: Settings,
     ) -> None:
         self.analysis, self.geometry, self.schedule, self.known = analysis, geometry, schedule, known
-        self.order, self.settings, self.arrivals = StartOrder(schedule, geometry), settings, Arrivals()
+        self.order = StartOrder(schedule, geometry, numbers_follow_it=bool(analysis.grid_scans))
+        self.settings, self.arrivals = settings, defaultdict[Op, Arrivals](Arrivals)
         self.memory = GlobalMemory(analysis, Stamps(geometry, self.order), arrays, writers)
         self.random = random.Random(schedule.seed)
         self.capacity = schedule.resident or (FEW_RESIDENT if schedule.seed else self._comfortable_capacity())
@@ -65,9 +69,13 @@ class Scheduler:
         waits = self.analysis.waits.polling and self.analysis.blocks_communicate
         return min(most, _WAITING_BLOCKS_AT_ONCE) if waits and not self.settings.is_in_lock_step else most
 
+    @property
+    def has_ended(self) -> bool:
+        return not self.batches and self.started == self.geometry.blocks
+
     def run(self, most_steps: float = math.inf) -> None:
         """Gives up, with the arrays half done, after about so many steps."""
-        while (self.batches or self.started < self.geometry.blocks) and self.steps < most_steps:
+        while not self.has_ended and self.steps < most_steps:
             if self.schedule.is_random and self.random.random() < 0.25:
                 self._start_blocks()
             if chosen := self._choose():
@@ -129,6 +137,8 @@ class Scheduler:
         stop = min((other.at for other in batch.cohorts if other.at > cohort.at), default=len(steps))
         while (at := cohort.at) < stop:
             step = steps[at]
+            if at in self.analysis.grid_scans:
+                return self._scan_in_turn(batch, cohort, self.analysis.grid_scans[at])
             if at in meetings and (groups := batch.incomplete(cohort.mask, meetings[at])) is not None:
                 return self._wait_for_the_rest(batch, cohort, groups)
             self.steps += 1
@@ -149,6 +159,26 @@ class Scheduler:
             batch.interpreter.step(complete, self.analysis.program.steps[complete.at])
         if complete:
             batch.settle(complete)
+
+    def _scan_in_turn(self, batch: Batch, cohort: Cohort, op: Collective) -> None:
+        """A grid scan as the source has it: a block goes on once it is whole, and all before it have been here."""
+        threads, at, partial = batch.threads, cohort.at, batch.incomplete(cohort.mask, Scope.BLOCK)
+        if partial is not None and (
+            batch.memory.is_in_step or batch.incomplete(cohort.mask, Scope.SUBGROUP) is not None
+        ):
+            raise divergence(cohort, Scope.BLOCK)
+        rows = threads.rows(cohort.mask if partial is None else cohort.mask & ~partial)
+        rows = rows[threads.block[rows, 0] == self.arrivals[op].count + np.arange(rows.size)]
+        if not rows.size:
+            cohort.is_at_meeting = True
+            return
+        later = batch.split(cohort, np.isin(threads.row, rows))
+        self.steps += 1
+        batch.interpreter.step(cohort, op)
+        if later:
+            batch.settle(later)
+        for other in (other for each in self.batches for other in each.cohorts if other.at == at):
+            other.is_at_meeting = False
 
     def _end_round(self, batch: Batch, cohort: Cohort, step: EndLoop) -> None:
         loop, waits = step.op, self.analysis.waits

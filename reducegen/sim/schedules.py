@@ -49,7 +49,8 @@ def _is_at_least(number: object, least: int) -> bool:
 
 
 class StartOrder:
-    def __init__(self, schedule: Schedule, geometry: Geometry) -> None:
+    def __init__(self, schedule: Schedule, geometry: Geometry, numbers_follow_it: bool = False) -> None:
+        schedule = Schedule() if numbers_follow_it else schedule
         self.cluster, self.descends = geometry.kernel.cluster, schedule.seed % 2 == 1
         self.clusters = geometry.blocks // self.cluster
         self.shuffled = np.random.default_rng(schedule.seed).permutation(self.clusters) if schedule.is_random else None

@@ -137,6 +137,8 @@ class Threads:
                 numbers = _along(self.rank, self.kernel.block, op.axis)
             case "block_id":
                 numbers = _along(self.block, self.grid, op.axis)
+            case "cluster_rank":
+                numbers = self.block % self.kernel.cluster
             case "grid_dim":
                 numbers = np.full((1, 1), self.grid[op.axis])
             case _:

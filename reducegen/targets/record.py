@@ -50,5 +50,10 @@ class Target:
     exact_member_masks: bool = False  # whether an instruction across lanes may name only those that exist
 
     @property
+    def has_forward_progress(self) -> bool:
+        """Whether a block that has started goes on while another waits for it."""
+        return self.backend != "spirv"
+
+    @property
     def log2_subgroup_size(self) -> int:
         return self.subgroup_size.bit_length() - 1

@@ -23,6 +23,9 @@ def test_every_example_is_valid(path):
     if re.search(r"\bcluster\(", path.read_text()):
         with pytest.raises(reducegen.CompileError, match="vulkan-32 has no clusters"):
             example(path, "vulkan-32")
+    elif path.stem == "select":
+        with pytest.raises(reducegen.CompileError, match="wait for others"):
+            example(path, "vulkan-32")
     else:
         assert validated(example(path, "vulkan-32")).prove().all_problems == []
 

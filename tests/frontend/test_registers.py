@@ -220,7 +220,6 @@ def test_the_new_names_stay_free(on):
         ("let r = thread.reduce_add(v, axis=2);", "axis 2 is out of bounds"),
         ("let r = thread.reduce_add(reshape<1, 2, 3>(v), axis=(0, 2));", "neighbouring axes"),
         ("let r = thread.reduce_add(1);", "takes a register array"),
-        ("let r = grid.reduce_add(v);", "takes one scalar"),
         ("let r = where(v, 1, 2);", "expected bool, found i32"),
         ("let r = arange();", "needs a shape"),
     ],

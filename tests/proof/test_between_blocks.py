@@ -25,6 +25,10 @@ def between_blocks(report):
         ("if s > 3 { y[0] = grid.reduce_min(v); } else { y[0] = grid.reduce_max(v); }", "grid(2) block(8)", "i8", 2),
         ("let (_, at) = cluster.reduce_all_argmax(v, i); z[i] = at;", CLUSTERS, "i32", 1),
         ("let (a, b) = cluster.reduce_all_add((v, v * v)); y[i] = cluster.reduce_all_max(a + b);", CLUSTERS, "f64", 3),
+        ("y[i] = cluster.inclusive_add(v) + cluster.exclusive_add([v, -v])[1];", CLUSTERS, "f32", 3),
+        ("y[i] = cluster.exclusive_scan((v, v), compose, (1, 0)).1;", "grid(n * 7) block(4) cluster(7)", "u32", 1),
+        ("let (a, b) = grid.reduce_add((v, i)); y[0] = a; z[0] = b;", "grid(n) block(4)", "f32", 1),
+        ("for r in range(m) { y[i] = cluster.inclusive_max(x[r, i]); }", CLUSTERS, "f32", 1),
         ("var t = v; while cluster.reduce_all_max(t) > 1 { t /= 2; } y[i] = t;", CLUSTERS, "f32", 1),
         ("y[0] = grid.reduce_add(v - cluster.reduce_all_max(v));", "grid(n * 2) block(8) cluster(2)", "f32", 2),
     ],
@@ -55,6 +59,33 @@ def test_an_order_that_does_not_commute_is_kept_between_blocks():
     backwards = r"mov\.u32 (%r\d+), %cluster_ctarank;", r"mov.u32 \1, %cluster_ctarank; sub.s32 \1, 2, \1;"
     assert "combined in their order" in between_blocks(composed.prove(*backwards))[0].reason
     assert kernel("y[i] = cluster.reduce_all_add(v);", CLUSTERS, "u32").prove(*backwards).ok
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        (r"(?s)(try_wait.*?)add\.rn", r"\1sub.rn"),
+        (r"(?s)(try_wait.*?and\.b32 %r\d+, %r\d+), 2;", r"\1, 1;"),
+    ],
+)
+def test_a_cluster_scan_that_takes_the_wrong_totals_is_refuted(edit):
+    scan = kernel("y[i] = cluster.exclusive_add(v);", "grid(n * 4) block(33) cluster(4)")
+    (result,) = between_blocks(scan.prove(*edit))
+    assert (result.verdict, "does not get the total" in result.reason) == ("refuted", True), result.reason
+
+
+def test_nothing_between_blocks_is_proved_beside_a_grid_scan():
+    report = kernel("y[0] = grid.reduce_add(cluster.inclusive_add(grid.inclusive_add(v)));", CLUSTERS).prove()
+    assert [result.verdict for result in between_blocks(report)] == ["unknown"] * 3
+    assert len(report.all_problems) == 3
+
+
+def test_a_segmented_block_scan_is_proved_and_not_without_its_heads():
+    scan = kernel("y[i] = block.segmented_add(v, i % s == 0);", "grid(n) block(40)")
+    assert (scan.prove().all_problems, scan.prove().verdict) == ([], "proved")
+    assert (
+        scan.prove(r"(?s)(bar\.sync.*?)selp\.(\w+) (\S+), (\S+), (\S+),", r"\1selp.\2 \3, \5, \4,").verdict == "refuted"
+    )
 
 
 def test_a_step_that_no_launch_reaches_is_not_taken_on_trust():

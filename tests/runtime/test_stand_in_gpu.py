@@ -308,6 +308,15 @@ def test_each_stream_and_each_capture_has_a_workspace(gpu):
     assert (outside[0] == outside[2], len({*outside, inside}), gpu.is_capture_ruined) == (True, 3, False)
 
 
+def test_a_grid_scan_does_not_find_what_a_grid_reduction_left(gpu):
+    body = "y[0] = grid.reduce_max(grid.inclusive_add(x[global_id.x]));"
+    total = reducegen.compile(f"kernel k(x: i32[n], y: out i32[1]) grid(n / 32) block(32) {{ {body} }}").k
+    before = reducegen.compile(TOTAL).k
+    for size in (640, 64, 96):
+        x = gpu.cupy.wrap(np.ones(size, "i4"))
+        assert (before(x).host, total(x).host) == (size, size)
+
+
 def test_finalisers_leave_a_capture_whole_and_its_kernels_loaded(gpu, make):
     used, captured = make(), make()
     y = used(gpu.array(X.astype("f8")), 2.0)

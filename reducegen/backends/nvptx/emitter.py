@@ -214,6 +214,8 @@ class NvptxEmitter(KernelEmitter):
         return self.w.pure_call("i32", f"llvm.nvvm.read.ptx.sreg.{register}.{'xyz'[axis]}", result_attribute=bounds)
 
     def _coordinate(self, op: Coordinate) -> Typed:
+        if op.name == "cluster_rank":
+            return self.w.pure_call("i32", "llvm.nvvm.read.ptx.sreg.cluster.ctarank")
         if op.name in _SPECIAL_REGISTERS:
             return self._special(_SPECIAL_REGISTERS[op.name], op.axis)
         return self.w.binary("and", self._rank(), 31) if op.name == "lane" else self.w.binary("lshr", self._rank(), 5)

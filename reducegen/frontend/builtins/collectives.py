@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Literal
@@ -12,7 +11,7 @@ from reducegen.frontend.builtins.combiners import Combination, by_combiner, by_i
 from reducegen.frontend.calls import Call, Handler
 from reducegen.frontend.coercion import coerce, coerce_scalar, constant_integer, in_each_default, integer, type_of
 from reducegen.frontend.items import Item, Located, Registers, assemble, flatten, leaves, with_leaves
-from reducegen.frontend.registers import common_shape, each
+from reducegen.frontend.registers import each
 from reducegen.ir.monoids import ARG_OPERATORS, OPERATORS
 from reducegen.ir.ops import (
     Barrier,
@@ -32,9 +31,9 @@ from reducegen.ir.types import BOOL, I32, U32, U64, Scalar, unsigned
 
 _KINDS = {
     Scope.SUBGROUP: tuple(Kind),
-    Scope.BLOCK: (Kind.REDUCE, Kind.REDUCE_ALL, Kind.INCLUSIVE, Kind.EXCLUSIVE),
-    Scope.CLUSTER: (Kind.REDUCE, Kind.REDUCE_ALL),
-    Scope.GRID: (Kind.REDUCE,),
+    Scope.BLOCK: tuple(Kind),
+    Scope.CLUSTER: (Kind.REDUCE, Kind.REDUCE_ALL, Kind.INCLUSIVE, Kind.EXCLUSIVE),
+    Scope.GRID: (Kind.REDUCE, Kind.INCLUSIVE, Kind.EXCLUSIVE),
 }
 _SHUFFLES = {
     "shuffle": (ShuffleMode.INDEX, "lane"),
@@ -54,6 +53,12 @@ class _Request:
         self.log2_size = self._log2_size(given.pop()) if len(given) > len(names) else call.cx.target.log2_subgroup_size
         self.head = [given.pop(1)] if kind is Kind.SEGMENTED else []
         self.arguments = given
+        if scope is Scope.GRID and not kind.is_reduction and not call.cx.target.has_forward_progress:
+            raise CompileError(
+                f"`{call.name}` makes a block wait for others, which {call.cx.target.name} does not allow",
+                call.span,
+                hint="use three launches: `block.reduce` of each tile, a scan of those totals, and a block scan",
+            )
 
     def _log2_size(self, value: Located) -> int:
         log2_size, target = constant_integer(self.call.cx, value, "`log2_size`"), self.call.cx.target
@@ -94,21 +99,11 @@ class _Request:
             operands = combination.operands(self.call.cx, values[:count])
             return assemble(combination.type, iter(self.emit(combination.monoid, operands, values[count:])))
 
-        values = [*combination.parts, *self.head]
-        if self.scope is Scope.GRID and math.prod(common_shape(values, self.call.span)) > 1:
-            raise self.too_many(values[0])
-        return each(values, self.call.span, one, pure=False)
-
-    def too_many(self, value: Located) -> CompileError:
-        hint = "for several, use `grid.reduce` with a combiner over a tuple or a register array"
-        return CompileError(f"`{self.call.name}` takes one scalar", value.span, hint=hint)
+        return each([*combination.parts, *self.head], self.call.span, one, pure=False)
 
 
 def _builtin(scope: Scope, kind: Kind, operator: str, call: Call) -> Item:
     request = _Request(call, scope, kind, "value")
-    (value,) = request.arguments
-    if scope is Scope.GRID and len(leaves(value.item)) > 1:
-        raise request.too_many(value)
     return by_operator(operator, call, request.arguments, request.emit_each)
 
 

@@ -24,7 +24,7 @@ from reducegen.ir.ops.primitives import (
     RowPattern,
     Shuffle,
 )
-from reducegen.ir.ops.scalars import APPROXIMATIONS, COMPARISONS, DIVISIONS, Compute, Coordinate, Opcode
+from reducegen.ir.ops.scalars import APPROXIMATIONS, COMPARISONS, DIVISIONS, Compute, Coordinate, CoordinateName, Opcode
 from reducegen.ir.ops.values import FALSE, TRUE, VECTOR_BYTES, Array, Const, Operand, Value
 
 __all__ = [
@@ -48,6 +48,7 @@ __all__ = [
     "Compute",
     "Const",
     "Coordinate",
+    "CoordinateName",
     "Effect",
     "Exit",
     "Fence",

@@ -39,6 +39,12 @@ class Monoid:
     combine: Region
     identity: tuple[Const, ...]
     builtin: bool
+    is_built_from_builtins: bool = False  # several of them side by side, which recipes treat as a user's
+
+    @property
+    def is_users(self) -> bool:
+        """Whether its laws are the source's promise."""
+        return not (self.builtin or self.is_built_from_builtins)
 
     @property
     def types(self) -> tuple[Scalar, ...]:
@@ -49,7 +55,8 @@ class Monoid:
 class Collective(Operation):
     """A reduction or scan. Operands: the monoid's parts, then for a segmented scan the head flag.
 
-    A grid reduction ends the kernel for all threads but one.
+    A grid reduction ends the kernel for all threads but one. In a kernel with a grid scan, `block_id` counts the
+    blocks in the order in which they start.
     The parts are bool or at least 32 bits wide, unless the monoid is the user's.
     """
 
@@ -59,6 +66,10 @@ class Collective(Operation):
     monoid: Monoid
     log2_size: int  # of the lanes in a group; for a wider scope, of the subgroup
     strategy: Strategy | None = None
+
+    @property
+    def is_grid_scan(self) -> bool:
+        return self.scope is Scope.GRID and not self.kind.is_reduction
 
     @property
     def effects(self) -> Effect:

@@ -81,11 +81,17 @@ class Compute(Operation):
         return Effect.NONE
 
 
+CoordinateName = Literal["thread_id", "block_id", "grid_dim", "lane", "subgroup_id", "cluster_rank"]
+
+
 @dataclass(frozen=True, slots=True, eq=False, kw_only=True)
 class Coordinate(Operation):
-    """Where a thread is, as an i32. `lane` and `subgroup_id` follow its rank in the block, x first."""
+    """Where a thread is, as an i32. `lane` and `subgroup_id` follow its rank in the block, x first.
 
-    name: Literal["thread_id", "block_id", "grid_dim", "lane", "subgroup_id"]
+    `cluster_rank` is the block's place in its cluster. Only the passes use it.
+    """
+
+    name: CoordinateName
     axis: int = 0
 
     effects: ClassVar = Effect.NONE

@@ -51,6 +51,7 @@ class Array:
     access: Literal["in", "out", "inout", "shared", "workspace"]
     span: Span
     is_scratch: bool = False  # a shared array that a recipe adds
+    is_kept_zero: bool = False  # a workspace that a launch finds all zeros, and leaves so
     strides: tuple[Operand, ...] | None = None  # i64, in elements; with none, the array is row-major and has no gaps
     alignment: int | None = None  # bytes that its address is a multiple of, where more is known than the element's size
 

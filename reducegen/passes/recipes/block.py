@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from reducegen.ir.monoids import empty_total
+from reducegen.ir.monoids import empty_total, segmented_monoid
 from reducegen.ir.ops import FALSE, TRUE, Barrier, Const, Kind, Monoid, Opcode, Operand, Scope, Strategy
 from reducegen.ir.rewrite import combine, combine_all
 from reducegen.ir.types import I32
@@ -66,8 +66,9 @@ def padded(lanes: Lanes, request: Request, values: Values) -> Values:
 
 def scan(lanes: Lanes, request: Request, values: Values) -> Values:
     """Goes on with the subgroup scan's rounds: each bit of the subgroup's id stands for a group of earlier ones."""
-    b, monoid = lanes.b, request.monoid
+    b = lanes.b
     totals, slots = _scan_subgroups(lanes, request, values)
+    monoid = slots.monoid
     is_empty = b.eq(lanes.lane(), 0) if request.kind is Kind.EXCLUSIVE and not monoid.builtin else FALSE
     for count in (1 << level for level in range(request.log2_size)):
         takes = b.ne(b.and_(lanes.subgroup_id(), count), 0)
@@ -77,7 +78,7 @@ def scan(lanes: Lanes, request: Request, values: Values) -> Values:
         kept = b.select_each(b.and_(takes, is_empty), before, totals) if is_empty != FALSE else totals
         totals = lanes.combine_if(b.and_(takes, b.not_(is_empty)), monoid, before, totals, kept)
         is_empty = is_empty if is_empty == FALSE else b.and_(is_empty, b.not_(takes))
-    return totals
+    return totals[: len(request.monoid.types)]
 
 
 def scan_by_reduction(lanes: Lanes, request: Request, values: Values) -> Values:
@@ -101,9 +102,16 @@ def _write_totals(lanes: Lanes, request: Request, values: Values) -> list[Slots]
 
 
 def _scan_subgroups(lanes: Lanes, request: Request, values: Values) -> tuple[Values, Slots]:
-    """Each thread's prefix inside its subgroup, and the totals of the full subgroups."""
-    b, monoid = lanes.b, request.monoid
-    (totals,) = _in_subgroups(lanes, request, Kind.INCLUSIVE, lanes.log2_size, [values])
+    """Each thread's prefix inside its subgroup, and the totals of the full subgroups.
+
+    In a segmented scan, each has one more part: whether it holds a head.
+    """
+    b, monoid, is_segmented = lanes.b, request.monoid, request.kind is Kind.SEGMENTED
+    kind = Kind.SEGMENTED if is_segmented else Kind.INCLUSIVE
+    (totals,) = _in_subgroups(lanes, request, kind, lanes.log2_size, [values])
+    if is_segmented:
+        heads = b.and_(lanes.ballot(values[-1]), lanes.prefix_mask(lanes.log2_size, inclusive=True))
+        monoid, totals = segmented_monoid(monoid, b.span), [*totals, b.ne(heads, 0)]
     slots = Slots(lanes, monoid, lanes.subgroups)
     slots.write(b.eq(lanes.lane(), lanes.size - 1), lanes.subgroup_id(), totals)
     if request.kind is Kind.EXCLUSIVE:

@@ -12,7 +12,7 @@ class Slots:
     """A slot for each of `count` totals, padded so that neighbours can be read with wide loads."""
 
     def __init__(self, lanes: Lanes, monoid: Monoid, count: int) -> None:
-        self.lanes, self.types = lanes, monoid.types
+        self.lanes, self.monoid, self.types = lanes, monoid, monoid.types
         self.stride = padded_for_wide_access(word_count(self.types))
         self.array, self.base = lanes.scratch(self.stride << (count - 1).bit_length())
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from reducegen.errors import CompileError
-from reducegen.ir.ops import If, Kernel, Loop, Op, Region, Scope
+from reducegen.ir.ops import Collective, If, Kernel, Loop, Op, Region, Scope
 from reducegen.passes.uniformity.convergence import Guarded, largest_uniform_grid
 from reducegen.passes.uniformity.dependence import Control
 from reducegen.passes.uniformity.messages import Convergent
@@ -43,11 +43,17 @@ def _gather(
             if grid_reduction:
                 notes = [("only one thread goes on from here", grid_reduction.span)]
                 raise CompileError("no collective can follow a grid reduction", op.span, notes=notes)
-            if scope_of(op) is Scope.GRID:
-                grid_reduction = op
-                for loop in (control for control in controls if isinstance(control, Loop)):
-                    message = "a grid reduction ends the kernel for all threads but one, so it cannot be in a loop"
-                    raise CompileError(message, op.span, notes=[("the loop is here", loop.span)])
+            if isinstance(op, Collective) and op.scope is Scope.GRID:
+                _refuse_loops(op, controls)
+                grid_reduction = None if op.is_grid_scan else op
             if controls:
                 guarded.setdefault(scope_of(op), []).append((op, controls))
     return grid_reduction
+
+
+def _refuse_loops(op: Collective, controls: tuple[Control, ...]) -> None:
+    for loop in (control for control in controls if isinstance(control, Loop)):
+        why = "scan has room for one round" if op.is_grid_scan else "reduction ends the kernel for all threads but one"
+        hint = "one call takes several values, as a tuple or a register array"
+        notes = [("the loop is here", loop.span)]
+        raise CompileError(f"a grid {why}, so it cannot be in a loop", op.span, hint=hint, notes=notes)

@@ -44,7 +44,7 @@ def _hint(op: Convergent, call: str) -> str:
     if isinstance(op, Barrier):
         return "move it out to where every thread runs it, and guard only the work around it"
     identity = "false" if isinstance(op, Vote) else _identity_text(op) if isinstance(op, Collective) else "0"
-    has_combiner = isinstance(op, Collective) and not op.monoid.builtin
+    has_combiner = isinstance(op, Collective) and op.monoid.is_users
     takes_more = isinstance(op, ShuffleCall) or len(op.operands) > 1 or has_combiner
     return _PADDED_FORM.format(identity=identity, call=call, rest=", ..." if takes_more else "")
 

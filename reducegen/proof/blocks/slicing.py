@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import cache
 
-from reducegen.proof.code import LAST_BLOCK, PURE, KernelCode
+from reducegen.proof.code import IN_EACH_BLOCK, LAST_BLOCK, PURE, KernelCode
 from reducegen.proof.flow import ENTRY
 from reducegen.proof.model.scratch import is_barrier
 from reducegen.proof.semantics import is_fence
@@ -16,19 +16,21 @@ class Slice:
         self.code, self.flow = code, code.flow
         flow, marks = code.flow, {at: mark for at, mark in code.body.all_marks.items() if at in code.flow.instructions}
         # By the site and the position of each mark: the block step, and which part of its total that is.
-        self.totals, self.folds = (
+        self.totals, prefixes, self.folds = (
             {
                 (site.number, first + part): (call, part)
                 for site, call, first in steps
                 for part in range(len(call.results))
             }
-            for steps in (code.steps_of(), code.steps_of(LAST_BLOCK))
+            for steps in map(code.steps_of, ("", IN_EACH_BLOCK, LAST_BLOCK))
         )
+        # A cluster scan's prefixes go by the step of its total, which is the next site.
+        self.prefixes = {(site, at): self.totals[site + 1, at] for site, at in prefixes}
         self.marks = {
             at: mark
             for at, mark in marks.items()
             if mark.direction in ("send", "receive")
-            or (mark.site, mark.position) in (self.totals if mark.direction == "out" else self.folds)
+            or (mark.site, mark.position) in (self.totals | self.prefixes if mark.direction == "out" else self.folds)
         }
         steps = code.protocol | self.marks.keys()
         self.steering = self._controllers(steps)  # the branches that decide whether a step is taken

@@ -27,6 +27,11 @@ def total_of(step: Collective, part: int, block: int, round: int = 0) -> Term:
     return variable(step.monoid.types[part].bits, "total", step, part, block, round)
 
 
+def prefix_of(step: Collective, part: int, block: int, round: int, rank: int) -> Term:
+    """What a thread gets from the scan inside its block."""
+    return variable(step.monoid.types[part].bits, "prefix", step, part, block, round, rank)
+
+
 class Combinations:
     """Judges terms in the blocks' totals. Terms that combine their totals alike are judged once."""
 
@@ -39,12 +44,22 @@ class Combinations:
         return Totals(Claim(step, input_columns(types, count, count), types, self.fast_math))
 
     def require(
-        self, step: Collective, part: int, term: Term, blocks: Mapping[int, int], round: int, what: str
+        self,
+        step: Collective,
+        part: int,
+        term: Term,
+        blocks: Mapping[int, int],
+        round: int,
+        what: str,
+        rank: int | None = None,
     ) -> None:
-        """`blocks` has each block's place in the balanced tree."""
+        """`blocks` has each block's place in the balanced tree. With a `rank`, the last gives that thread's prefix."""
+        own = None if rank is None else max(blocks)
         totals = self._totals(step, 1 << max(blocks.values(), default=0).bit_length())
         inputs = {
-            total_of(step, at, block, round): column[leaf]
+            prefix_of(step, at, block, round, rank or 0) if block == own else total_of(step, at, block, round): column[
+                leaf
+            ]
             for at, column in enumerate(totals.claim.inputs)
             for block, leaf in blocks.items()
         }
@@ -74,6 +89,10 @@ class Marks:
     def __call__(self, group: Group, mark: Mark) -> None:
         instruction, round = self.program.flow.instructions[group.place], group.rounds[mark]
         names, block = written_by(instruction), group.history.block.number
+        if mark.direction == "out" and len(names) == 1 and (mark.site, mark.position) in self.slice.prefixes:
+            (step, part), width = self.slice.prefixes[mark.site, mark.position], group.block.width(names[0])
+            group.write(names[0], tuple(resize(prefix_of(step, part, block, round, at), width) for at in group.ranks))
+            return
         if mark.direction == "out" and len(names) == 1:
             step, part = self.slice.totals[mark.site, mark.position]
             if self.program.code.scope_of(step) is Scope.GRID:
@@ -111,13 +130,16 @@ class Marks:
         if mark.position >= len(step.monoid.types) or column[0].width < step.monoid.types[mark.position].bits:
             raise UnmodelledError("the mark of a result has the wrong width")
         self.received.add(step)
-        is_for_all = any(op.span == step.span and op.kind is Kind.REDUCE_ALL for op in self.program.code.wide)
-        blocks = {block.cluster * self.kernel.cluster + rank: rank for rank in range(self.kernel.cluster)}
-        owed = {value: rank for rank, value in zip(group.ranks, column, strict=True) if is_for_all or not rank}
-        for value, rank in owed.items():
+        kind = next(op.kind for op in self.program.code.wide if op.span == step.span)
+        first = block.cluster * self.kernel.cluster
+        owed = [pair for pair in zip(column, group.ranks, strict=True) if kind is not Kind.REDUCE or not pair[1]]
+        for value, rank in dict(owed).items() if kind.is_reduction else owed:
+            has_prefix = not kind.is_reduction and (kind is Kind.INCLUSIVE or rank > 0 or block.number == first)
+            count = self.kernel.cluster if kind.is_reduction else block.number - first + has_prefix
+            blocks = {first + place: place for place in range(count)}
             what = f"in round {round}, thread {rank} of block {block.number}"
             value = extract(value, 0, step.monoid.types[mark.position].bits)
-            self.combinations.require(step, mark.position, value, blocks, round, what)
+            self.combinations.require(step, mark.position, value, blocks, round, what, rank if has_prefix else None)
 
     def _fold(self, group: Group, mark: Mark, column: Column) -> None:
         """Each thread folds neighbouring totals from the left: the balanced tree over the leaves 0, 1, 2, 4, 8..."""

@@ -22,6 +22,7 @@ from reducegen.proof.surroundings import check_effects_in_sites, compare_surroun
 
 _LOCK = threading.Lock()  # terms are interned in one table
 _NOT_REACHED = Finding(Verdict.UNKNOWN, "no launch that was tried reaches it")
+_NO_MODEL = Finding(Verdict.UNKNOWN, "a grid scan's tickets and waits are not modelled; `reducegen check` runs them")
 _ALWAYS_ASSUMED = (
     "the GPU does what the PTX model says; a NaN's payload is not modelled",
     "ptxas and the driver translate the PTX faithfully",
@@ -54,7 +55,12 @@ def prove_results(
                     entry.not_covered.append(f"line {call.span.line} {name}: {found.reason}")
                 else:
                     entry.results.append(ResultReport(name, call.span.line, *found))
-        if reached := [call for call in calls if call in steps]:
+        reached = [call for call in calls if call in steps]
+        if scans := [op for op in code.wide if op.is_grid_scan]:  # its ticket bears on the other steps too
+            entry.results += (
+                ResultReport(f"{op.call} (between blocks)", op.span.line, *_NO_MODEL) for op in (*scans, *reached)
+            )
+        elif reached:
             tell(f"proving {code.kernel.name}, between its blocks", None)
             assumptions += _prove_between_blocks(entry, code, reached, fast_math, is_own=not own)
     if orderings := check_orderings(code):
@@ -75,7 +81,7 @@ def _assumptions(calls: Sequence[Collective], fast_math: bool) -> Iterator[str]:
         yield "the kernel's other memory accesses stay inside their own arrays"
     if fast_math:
         yield "under --fast-math, a float sum or product may take its inputs in any order, and may be fused"
-    for monoid in (call.monoid for call in calls if not call.monoid.builtin):
+    for monoid in (call.monoid for call in calls if call.monoid.is_users):
         yield f"`{monoid.name}` is associative and has the identity given; `reducegen check` tests both"
 
 

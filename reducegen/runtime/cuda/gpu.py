@@ -45,6 +45,7 @@ class Gpu:
         self.description = f"cuda ({self.card}, sm_{self.capability})"
         self.context = Context(device)
         self.events, self.workspaces = Events(self.context), Workspaces(self.context)
+        self.zeroed_workspaces = Workspaces(self.context)  # apart, since a grid reduction leaves its totals behind
         self._functions: weakref.WeakKeyDictionary[Code, dict[Assumptions, Function]] = weakref.WeakKeyDictionary()
         self._cluster_blocks: dict[tuple[int, int], int] = {}
 

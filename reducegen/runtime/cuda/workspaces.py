@@ -1,6 +1,6 @@
-"""The memory in which a grid reduction keeps its ticket counter and its blocks' totals.
+"""The memory in which a grid reduction or scan keeps its ticket counter and its blocks' totals.
 
-A kernel leaves the counter at zero, and kernels on one stream run in turn, so each stream keeps one workspace.
+A kernel leaves zero what it needs to find zero, and kernels on one stream run in turn, so each stream keeps one.
 A captured graph may be replayed on any stream and at any time, so it gets one of its own, which is never freed.
 No memory pool is used: not every GPU has them, and a graph that allocates can be instantiated only once.
 """
@@ -32,7 +32,7 @@ class Workspaces:
         self._lock = threading.Lock()
 
     def address(self, size: int, stream: int) -> int:
-        """Of `size` bytes for the next launch on the stream. The first word is zero when that starts."""
+        """Of `size` bytes for the next launch on the stream. They were zeros before the first launch."""
         capture, identity = None, -1
         if stream:
             try:

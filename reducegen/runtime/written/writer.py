@@ -120,8 +120,12 @@ class LaunchWriter(ABC):
         along = vector_dimensions(kernel)
         classes = [f"{f.bind(size_class)}({f.name(d.value)}, {d.name in along})" for d in kernel.dimensions]
         # Only one of a kernel's grid reductions can run, so they share.
-        if words := [f.name(array.shape[0]) for array in kernel.arrays if array.access == "workspace"]:
+        workspaces = [array for array in kernel.arrays if array.access == "workspace"]
+        if words := [f.name(array.shape[0]) for array in workspaces if not array.is_kept_zero]:
             f.line(f"workspace = {f.bind(self.gpu.workspaces.address)}(4 * max(1, {', '.join(words)}), stream)")
+        for array in (array for array in workspaces if array.is_kept_zero):  # one serves all its grid scans
+            size = f"{array.element.bytes} * {f.name(array.shape[0])}"
+            f.line(f"zeros = {f.bind(self.gpu.zeroed_workspaces.address)}({size}, stream)")
         values = map(self._launch_value, (*kernel.parameters, *kernel.dimensions))
         self._launch_version(f"({', '.join(classes)})", "".join(f"{each}, " for each in values))
 
@@ -145,7 +149,9 @@ class LaunchWriter(ABC):
             return name if type.struct_format else f"{self.f.bind(encode)}({name})"
         if parameter in self.given:
             return f"p{self.given[parameter]}"
-        return "workspace" if parameter.access == "workspace" else f"q{self.kernel.arrays.index(parameter)}"
+        if parameter.access == "workspace":
+            return "zeros" if parameter.is_kept_zero else "workspace"
+        return f"q{self.kernel.arrays.index(parameter)}"
 
 
 def listed(prefix: str, count: int) -> str:
