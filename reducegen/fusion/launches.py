@@ -98,7 +98,7 @@ def _scan_launches(name: Callable[[None], str], nest: Nest, schedule: Schedule, 
     moved = _bytes_moved(nest, schedule, None)
     if schedule.chunks(nest.length) == 1:
         return [_launch(name(None), ScanWriter(nest, schedule, machine, None), moved)]
-    if machine.lets_blocks_wait:
+    if machine.target.has_forward_progress:
         board = LiveBoard(nest, schedule)
         emptying = Store(access(board.words, Layout.row_major((board.words.size,))), constant(board.words.element, 0))
         before = schedule_groups(name, partition([(emptying, (board.words.size,))]), machine)

@@ -85,7 +85,7 @@ def _compacted(mask: Traced, x: Traced) -> tuple[Traced, Traced]:
         return x, traced(np.zeros(1, np.int64))
     (count,), items = x.sizes, min(_ITEMS, _ITEM_BYTES // max(x.type.bytes, mask.type.bytes))
     (flags, mask_first, (mask_step,)), (source, x_first, (x_step,)) = routines.strided(mask), routines.strided(x)
-    tiles, looks_back = ceil_div(count, _THREADS * items), routines.machine().lets_blocks_wait
+    tiles, looks_back = ceil_div(count, _THREADS * items), routines.machine().target.has_forward_progress
     params: dict[str, Scalar | int] = {
         "M": mask.type,
         "T": x.type,

@@ -17,11 +17,6 @@ class Machine:
     shared_bytes: int  # the most that a block may have
     largest_grid: int  # along x
 
-    @property
-    def lets_blocks_wait(self) -> bool:
-        """Whether a block that has started goes on while others wait for it."""
-        return self.target.backend != "spirv"
-
 
 @dataclass(frozen=True, eq=False)
 class Schedule:
