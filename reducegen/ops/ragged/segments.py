@@ -54,7 +54,7 @@ def reduced(x: Rows, offsets: Buffer, segments: Int, op: str, type: Scalar, orde
         params |= {"VECTOR": shape.vector, "IS_FIRST": level == 0, "IS_GATHERED": order is not None}
         params |= {"IS_WIDE": shape.is_wide, "IS_DENSE": is_dense, "TEAM_LOG2": _log2(shape.team), "DEPTH": depth}
         params |= {"TEAM_STEPS": _TEAM_ROWS // depth, "STEPS": steps, "LEVELS": _log2(tiles)}
-        params |= {"UPPER_LOG2": _log2(_NARROW_CHUNK), "THREADS": THREADS}
+        params |= {"S": counting_type(abs(x.row_stride)), "UPPER_LOG2": _log2(_NARROW_CHUNK), "THREADS": THREADS}
         worker = "a thread" if shape.is_wide else f"{shape.team} lane(s)"
         rest = (offsets.size * offsets.element.bytes + y.size * y.element.bytes) * (level == 0)
         routines.launch(
