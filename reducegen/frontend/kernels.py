@@ -28,6 +28,7 @@ from reducegen.targets import Feature
 _MOST_THREADS = 1024
 _DEEPEST_BLOCK = 64
 _LARGEST_CLUSTER = 8
+_MOST_RESIDENT_THREADS, _MOST_RESIDENT_BLOCKS = 2048, 32  # on a multiprocessor of any GPU
 
 
 def translate_kernel(cx: Context, definition: tree.Kernel, bindings: Mapping[str, Binding]) -> Kernel:
@@ -37,6 +38,7 @@ def translate_kernel(cx: Context, definition: tree.Kernel, bindings: Mapping[str
     clauses = _clauses(definition)
     block = _block(cx, clauses["block"])
     cluster = _cluster(cx, clauses["cluster"]) if "cluster" in clauses else 1
+    occupancy = _occupancy(cx, clauses["occupancy"], math.prod(block)) if "occupancy" in clauses else 0
     grid = [_size(cx, size, "a grid size") for size in clauses["grid"].arguments]
     prologue = b.region([*grid, Const(I64, 1), Const(I64, 1)][:3])
     b.ops, cx.block = [], block
@@ -46,9 +48,8 @@ def translate_kernel(cx: Context, definition: tree.Kernel, bindings: Mapping[str
     body = join_grid_calls(finished(cx, b.region()))
     used = {getattr(op, "array", None) for op in walk(body)}
     shared = tuple(array for array in cx.shared if array in used)
-    return verify(
-        Kernel(definition.name, parameters, dimensions, block, cluster, prologue, body, shared, definition.span)
-    )
+    kernel = Kernel(definition.name, parameters, dimensions, block, cluster, prologue, body, shared, definition.span)
+    return verify(replace(kernel, occupancy=occupancy))
 
 
 def _bind_generics(cx: Context, definition: tree.Kernel, bindings: Mapping[str, Binding]) -> None:
@@ -132,6 +133,13 @@ def _block(cx: Context, clause: tree.Clause) -> tuple[int, int, int]:
     return x, y, z
 
 
+def _occupancy(cx: Context, clause: tree.Clause, threads: int) -> int:
+    counts, most = _constants(cx, clause), min(_MOST_RESIDENT_THREADS // threads, _MOST_RESIDENT_BLOCKS)
+    if len(counts) > 1 or not 1 <= counts[0] <= most:
+        raise CompileError(f"`occupancy` takes one count, from 1 to {most} for blocks of {threads}", clause.span)
+    return counts[0]
+
+
 def _cluster(cx: Context, clause: tree.Clause) -> int:
     sizes = _constants(cx, clause)
     if len(sizes) > 1 or not 1 <= sizes[0] <= _LARGEST_CLUSTER:
@@ -166,7 +174,7 @@ def _clauses(definition: tree.Kernel) -> dict[str, tree.Clause]:
     clauses: dict[str, tree.Clause] = {}
     usage = "as in `kernel name(...) grid(ceil_div(n, 128)) block(128) { ... }`"
     for clause in definition.clauses:
-        if clause.name not in ("grid", "block", "cluster"):
+        if clause.name not in ("grid", "block", "cluster", "occupancy"):
             raise CompileError(f"unknown launch clause `{clause.name}`", clause.span, hint=usage)
         if clause.name in clauses or len(clause.arguments) > 3:
             raise CompileError(f"give `{clause.name}` once, with at most three sizes", clause.span)

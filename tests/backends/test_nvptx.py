@@ -62,3 +62,12 @@ def test_below_sm_70_a_mask_names_only_the_lanes_that_exist(arch, threads, mask)
 def test_below_sm_70_only_the_last_warp_has_a_partial_mask():
     (register,), ptx = member_masks("sm_60", 45)
     assert re.search(rf"setp\.lt\.u32\s+(%\w+), %\w+, 32;(?s:.*)selp\.b32\s+{register}, -1, {2**13 - 1}, \1;", ptx)
+
+
+def test_occupancy_reaches_ptxas():
+    source = "kernel k(occupancy: out i32[1]) grid(1) block(256) {} {{ occupancy[0] = 1; }}"
+    assert ".minnctapersm 4" in reducegen.compile(source.format("occupancy(2 * 2)"), arch="sm_80").ptx
+    assert "minnctapersm" not in reducegen.compile(source.format(""), arch="sm_80").ptx
+    for clause in ("occupancy(0)", "occupancy(9)", "occupancy(1, 1)"):
+        with pytest.raises(reducegen.CompileError, match="from 1 to 8 for blocks of 256"):
+            reducegen.compile(source.format(clause), arch="sm_80").ptx  # noqa: B018

@@ -96,7 +96,8 @@ class NvptxEmitter(KernelEmitter):
 
     def attributes(self) -> str:
         cluster = f' "nvvm.cluster_dim"="{self.kernel.cluster},1,1"' if self.kernel.cluster > 1 else ""
-        return f'"nvvm.reqntid"="{",".join(map(str, self.kernel.block))}"{cluster}'
+        occupancy = f' "nvvm.minctasm"="{self.kernel.occupancy}"' if self.kernel.occupancy else ""
+        return f'"nvvm.reqntid"="{",".join(map(str, self.kernel.block))}"{cluster}{occupancy}'
 
     def compute(self, op: Compute, operands: list[Typed]) -> Typed:
         w, type = self.w, op.results[0].type

@@ -44,6 +44,7 @@ class Kernel:
     body: Region
     shared: tuple[Array, ...]
     span: Span
+    occupancy: int = 0  # the blocks that should fit on one multiprocessor; 0 leaves that to the driver's compiler
     strides: tuple[Argument, ...] = ()  # for each axis of each strided array, in the order of the arrays
     # Whether an integer division by zero or of the lowest by -1, and a shift by the width or more, are undefined.
     # The passes set this, once they have guarded each one.
