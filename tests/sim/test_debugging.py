@@ -214,14 +214,16 @@ def test_an_endless_loop_can_be_interrupted(tmp_path):
         "kernel k(y: out i32[1]) grid(1) block(8) {\n var k = 0;\n while thread_id.x == 5 && k >= 0 {\n"
         ' if k == 0 { print("spinning"); }\n k = 1; }\n y[0] = 1; }'
     )
-    command = [sys.executable, "-u", "-m", "reducegen", "run", tmp_path / "spin.rk", f"y={tmp_path}/y.npy"]
+    # A background job inherits "ignore" for SIGINT.
+    start = "import runpy, signal; signal.signal(signal.SIGINT, signal.default_int_handler); "
+    start += "runpy.run_module('reducegen', run_name='__main__')"
+    command = [sys.executable, "-u", "-c", start, "run", tmp_path / "spin.rk", f"y={tmp_path}/y.npy"]
     with subprocess.Popen(
         [*command, "--device", "cpu"],
         cwd=ROOT,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job inherits "ignore"
     ) as process:
         assert process.stdout.readline() == "block 0, thread 5: spinning\n"
         time.sleep(0.05)
