@@ -74,6 +74,7 @@ def is_legal(s, nest, machine):
         and not (is_split and (s.blocks > 1 or s.kind == "transposing"))
         and not (is_team and not nest.group.reductions)
         and min(s.patch) > 0
+        and s.occupancy * s.threads <= 2048
     )
 
 
@@ -93,6 +94,7 @@ def neighbours(s, nest):
         if covers(near) > covers(s):
             others = ("depth", "rounds", "shares", "lanes", "blocks")
             yield from (stepped(near, other, False) for other in others if other != factor)
+    yield from (replace(s, occupancy=min(threads // s.threads, 16)) for threads in (0, 512, 1024))
     if s.rounds:
         yield replace(s, is_peeled=not s.is_peeled)
         yield replace(s, depth=s.depth * s.rounds, rounds=None, is_cached=False)
@@ -111,7 +113,7 @@ def other_kinds(s, nest):
 
 
 def spelled(s):
-    order = ("threads", "lanes", "depth", "vector", "height", "shares", "blocks", "rounds")
+    order = ("threads", "lanes", "depth", "vector", "height", "shares", "blocks", "rounds", "occupancy")
     flags = [name for name in ("cached", "ragged", "peeled") if getattr(s, f"is_{name}")]
     return " ".join([s.kind, *(f"{name[0]}{getattr(s, name)}" for name in order if getattr(s, name) != 1), *flags])
 

@@ -105,7 +105,7 @@ def random_schedule(rng, nest, machine):
     is_cached = rounds is not None and rng.random() < 0.5 and machine.target.backend != "spirv" and not is_ragged
     height = 1 if is_cached or (kind == "columns" and shares > 1) else height
     tiling = kind, threads, lanes, depth, vector, height, shares, blocks, rounds, levels
-    schedule = Schedule(*tiling, is_cached, is_ragged, is_peeled, reason="forced")
+    schedule = Schedule(*tiling, is_cached, is_ragged, is_peeled, occupancy=levels % 3, reason="forced")
     steps = -(-int(nest.length) // (schedule.span // depth))
     if rng.random() < 0.5 and shares * blocks == 1 and steps <= (lanes if kind == "rows" and lanes > 1 else 20):
         least = int(rng.integers(int(nest.length) // 2, int(nest.length) + 1))

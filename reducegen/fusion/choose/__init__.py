@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from reducegen.fusion.choose.columns import across_rows, staggered, transposing
+from reducegen.fusion.choose.occupancy import occupancy_for
 from reducegen.fusion.choose.rows import along_rows, few_columns
 from reducegen.fusion.choose.scans import scan
 from reducegen.fusion.choose.traits import (
@@ -24,6 +25,11 @@ _SECTOR_BYTES = 32  # the least that a GPU reads
 
 
 def choose(nest: Nest, machine: Machine) -> Schedule:
+    schedule = _tiling(nest, machine)
+    return replace(schedule, occupancy=occupancy_for(schedule, nest))
+
+
+def _tiling(nest: Nest, machine: Machine) -> Schedule:
     along, across = nest.step(nest.reduced), nest.step(nest.kept)
     is_along = along != 0 and (across == 0 or along <= across)
     if nest.group.is_scan:
@@ -37,9 +43,8 @@ def choose(nest: Nest, machine: Machine) -> Schedule:
     if is_along and nest.kept and nest.targets and nest.length <= 32:
         # If the result lies otherwise, a thread takes a whole row, so that the lanes can write neighbours.
         is_along = nest.writes_along_rows if writes_elements(nest) else nest.fastest_written is nest.kept[-1]
-    is_tiny = (
-        is_along and 4 < nest.length <= 16 and is_large(nest) and nest.longest_vector(nest.reduced) * widest(nest) <= 4
-    )
+    is_tiny = is_along and 4 < nest.length <= 16 and is_large(nest)
+    is_tiny = is_tiny and nest.longest_vector(nest.reduced) * min(widest(nest), 4) <= 4  # with no wide vectors
     if (is_tiny or not is_along) and (schedule := transposing(nest, machine)):
         return schedule
     if not nest.reduced:

@@ -8,6 +8,7 @@ from reducegen.fusion.choose.columns import across_rows
 from reducegen.fusion.choose.traits import (
     THREADS,
     filling_threads,
+    finds_positions,
     fitted_if_it_pays,
     has_many_rows,
     is_costly,
@@ -73,21 +74,16 @@ def _vector_along_rows(nest: Nest) -> tuple[int, bool]:
         return vector, False
     if nest.length >= 4096 and len(nest.reduced) == 1 and nest.moves_as_vectors(nest.largest, nest.reduced[0], whole):
         return whole, True
-    if vector == 1 and (is_ordered(nest) or (whole > 4 and not _finds_positions(nest))):
+    if vector == 1 and (is_ordered(nest) or (whole > 4 and not finds_positions(nest))):
         return (8 if whole == 16 and nest.length >= 4096 else min(whole, 4)), True
     return vector, False
-
-
-def _finds_positions(nest: Nest) -> bool:
-    """Then each element in a tile takes several registers."""
-    return any(reduction.combiner.name in ("argmin", "argmax") for reduction in nest.group.reductions)
 
 
 def _streaming(schedule: Schedule, nest: Nest) -> Schedule:
     """Deeper, for a long row of a large array: more loads are in flight, and fewer shuffles are spent on each."""
     for _ in range((1 + is_costly(nest)) * (len(nest.reduced) == 1 or schedule.moved_together > 1)):
         has_room = schedule.depth < schedule.lanes and schedule.depth * schedule.vector * schedule.height < 64
-        if has_room and not _finds_positions(nest) and is_large(nest) and nest.length >= 6 * schedule.span:
+        if has_room and not finds_positions(nest) and is_large(nest) and nest.length >= 6 * schedule.span:
             schedule = replace(schedule, depth=2 * schedule.depth)
     is_scalar = schedule.moved_together == 1
     return replace(schedule, is_peeled=is_scalar and may_peel(nest, schedule.span), levels=_ROW_LEVELS)

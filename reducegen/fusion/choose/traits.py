@@ -51,6 +51,11 @@ def is_ordered(nest: Nest) -> bool:
     return any(reduction.combiner.is_ordered for reduction in nest.group.reductions)
 
 
+def finds_positions(nest: Nest) -> bool:
+    """Then each element in a tile takes several registers."""
+    return any(reduction.combiner.name in ("argmin", "argmax") for reduction in nest.group.reductions)
+
+
 def writes_elements(nest: Nest) -> bool:
     return any(not store.is_per_row for store in nest.group.stores)
 

@@ -16,6 +16,7 @@ class Machine:
     cluster_blocks: int  # the most that a cluster may have
     shared_bytes: int  # the most that a block may have
     largest_grid: int  # along x
+    largest_buffer: int | None = None  # in bytes
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +43,7 @@ class Schedule:
     is_peeled: bool = False  # a loop has a second body, with no clamp or mask, for tiles that are wholly inside a row
     least_length: int = 0  # the steps before it need no clamp or mask either
     patch: tuple[int, int] = (1, 1)  # a transposing block's rows: along the input's memory, and along the result's
+    occupancy: int = 0  # as the language's clause has it; 0 for none
     is_backwards: bool = False  # the grid's first block does the last one's work
     reason: str = ""
 

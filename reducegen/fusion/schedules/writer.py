@@ -78,7 +78,8 @@ class TileWriter(ABC):
         most = self.machine.largest_grid
         grid = f"min({blocks}, {most}), ceil_div({blocks}, {most})" if self.is_folded else blocks
         cluster = f" cluster({schedule.blocks})" * (schedule.blocks > 1)
-        return self.text.kernel(name, comment, f"grid({grid}) block({schedule.threads}){cluster}")
+        occupancy = f" occupancy({schedule.occupancy})" * (schedule.occupancy > 0)
+        return self.text.kernel(name, comment, f"grid({grid}) block({schedule.threads}){cluster}{occupancy}")
 
     def enter_tile(self, start: Value) -> Value:
         """Sets the coordinates along the row, and gives whether each step is inside it."""
