@@ -23,6 +23,7 @@ from reducegen.fusion.schedules.staggered import StaggeredWriter
 from reducegen.fusion.schedules.text import Text
 from reducegen.fusion.schedules.transposing import TransposingWriter
 from reducegen.fusion.schedules.writer import TileWriter
+from reducegen.fusion.windows import halves_to_fit
 from reducegen.ir.types import I64
 
 _WRITERS: dict[str, Callable[..., KernelWriter]] = {
@@ -66,6 +67,9 @@ def schedule_groups(name: Callable[[None], str], groups: Sequence[Group], machin
     while waiting:
         group = waiting.pop()
         import_totals(group, waiting, temporaries)
+        if machine.largest_buffer and group not in splits and (halves := halves_to_fit(group, machine.largest_buffer)):
+            waiting += halves
+            continue
         nest = Nest(group)
         schedule = splits.get(group) or choose.choose(nest, machine)
         chunks = schedule.chunks(nest.length)

@@ -30,6 +30,7 @@ _MULTIPROCESSORS = 132
 _CLUSTER_BLOCKS = 8
 _VULKAN_SHARED_BYTES = 16 << 10  # what every device has
 _VULKAN_GRID = 65535  # likewise
+_VULKAN_BUFFER = 1 << 27  # likewise, in bytes
 _MOST_KERNELS = 1024
 
 _CAPTURED: set[_Upload] = set()  # a graph may outlive the plan that it came from
@@ -50,7 +51,7 @@ class Place:
             room = min(target.shared_bytes, opened.most_shared_bytes)
             self.machine = Machine(target, opened.multiprocessors, blocks, room, opened.largest_grid[0])
         elif target.backend == "spirv":
-            self.machine = Machine(target, _MULTIPROCESSORS, blocks, _VULKAN_SHARED_BYTES, _VULKAN_GRID)
+            self.machine = Machine(target, _MULTIPROCESSORS, blocks, _VULKAN_SHARED_BYTES, _VULKAN_GRID, _VULKAN_BUFFER)
         else:
             self.machine = Machine(target, _MULTIPROCESSORS, blocks, target.shared_bytes, opened.largest_grid[0])
 

@@ -16,6 +16,7 @@ from reducegen.fusion.launches import Launch
 from reducegen.fusion.places import Place, allocate_on_host
 from reducegen.fusion.plan import Plan
 from reducegen.fusion.trace.array import Table
+from reducegen.fusion.windows import Window
 from reducegen.ir.types import F32
 from reducegen.runtime.binding.prologue import PythonFunction
 from reducegen.runtime.interop import Framework
@@ -84,10 +85,7 @@ class Runner:
     def _launch(self, launches: Sequence[Launch]) -> None:
         """All is allocated first, so that nothing is written if memory runs out."""
         for buffer in (array.buffer for launch in launches for array in launch.text.arrays.values()):
-            if isinstance(buffer, Table) and buffer not in self.addresses:
-                self.addresses[buffer] = f"{self.f.bind(self.place.table(buffer.data))}(stream)"
-            elif buffer not in self.addresses:
-                self._allocate(buffer, buffer.element, f"{buffer.size}, ")
+            self._place(buffer)
         for launch in launches:
             arrays, scalars = launch.text.arrays.values(), launch.text.scalars.values()
             values = [self.addresses[array.buffer] for array in arrays]
@@ -95,6 +93,17 @@ class Runner:
             values += [str(array.size) for array in arrays]
             launcher = self.f.bind(self.place.launcher(launch))
             self.body.append(f"{launcher}(({launch.blocks}, 1, 1), ({', '.join(values)},), stream)")
+
+    def _place(self, buffer: Buffer) -> None:
+        if buffer in self.addresses:
+            return
+        if isinstance(buffer, Table):
+            self.addresses[buffer] = f"{self.f.bind(self.place.table(buffer.data))}(stream)"
+        elif isinstance(buffer, Window):
+            self._place(buffer.whole)
+            self.addresses[buffer] = f"{self.addresses[buffer.whole]} + {buffer.start * buffer.element.bytes}"
+        else:
+            self._allocate(buffer, buffer.element, f"{buffer.size}, ")
 
     def _float(self, expression: str, is_f32: bool) -> str:
         if is_f32:  # `struct` refuses what NumPy would round to infinity

@@ -56,3 +56,15 @@ def test_more_blocks_than_one_axis_of_a_grid_allows(name, monkeypatch):
     assert max(launch["blocks"] for launch in fused.explain(x)) > 3
     for ours, theirs in zip(fused(x), function(x), strict=True):
         assert_same(ours, theirs)
+
+
+@pytest.mark.parametrize("name", ON_VULKAN)
+@pytest.mark.parametrize("shape", [(37, 101), (3, 5000)])
+def test_arrays_larger_than_a_buffer(name, shape, monkeypatch):
+    monkeypatch.setattr(places, "_VULKAN_BUFFER", 4000)
+    on, x = runner(name), hard_values("i32", int(np.prod(shape))).reshape(shape)
+    function = lambda x: (x.argmax(1), x - x.max(1, keepdims=True), x[::-1].cumsum(1), x.sum(0), x[1:] * 2)  # noqa: E731
+    fused = fuse(function, device=on.device, arch=on.arch)
+    assert len(fused.explain(x)) > 10
+    for ours, theirs in zip(fused(x), function(x), strict=True):
+        assert_same(ours, theirs)
