@@ -14,7 +14,7 @@ demo: $(VENV)/.installed
 	$(BIN)/reducegen run examples/warp_sum.rk x=build/x.npy
 
 test: $(VENV)/.installed
-	$(BIN)/pytest -q -n auto --maxprocesses 8
+	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
 
 # With these, `make test` also runs the tests on torch, JAX and Arrow arrays.
 frameworks: $(VENV)/.installed

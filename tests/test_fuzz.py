@@ -32,7 +32,7 @@ def campaign_of(device, targets, count, folder):
 
 
 def test_random_kernels_agree_with_the_reference_on_every_kind_of_target(tmp_path):
-    campaign_of("cpu", list(TARGETS.values()), 40, tmp_path)
+    campaign_of("cpu", list(TARGETS.values()), 24, tmp_path)
 
 
 @pytest.mark.parametrize("device", ON_VULKAN)

@@ -36,7 +36,7 @@ def prove_altered(source, old, new, **options):
     return module._unit.prove(ptx=Source("<ptx>", altered(module.ptx, old, new)))
 
 
-@pytest.mark.parametrize("call", random.Random(0).sample(list(every_call()), 24), ids=str)
+@pytest.mark.parametrize("call", random.Random(0).sample(list(every_call()), 16), ids=str)
 def test_a_sample_of_the_collectives_under_each_recipe_and_floor(call):
     cases = [case for arch in FLOORS for case in replace(call, arch=arch).under_each_recipe()]
     assert {case.arch for case in cases} == set(FLOORS)

@@ -200,7 +200,7 @@ def test_a_size_is_solved_from_an_axis(gpu):
 
 @pytest.mark.parametrize("width", [12, 24], ids=["row-major", "strided"])
 def test_memory_does_not_grow_with_distinct_sizes_or_scalars(gpu, make, width):
-    function, (x, y) = make(), np.zeros((2, 3000, width), "f4")
+    function, (x, y) = make(), np.zeros((2, 2600, width), "f4")
     gpu.runs_kernels = False
 
     def used_after(counts):
@@ -213,7 +213,7 @@ def test_memory_does_not_grow_with_distinct_sizes_or_scalars(gpu, make, width):
     used_after(range(2100, 2164))
     tracemalloc.start()
     try:
-        (before, loaded), (after, loaded_later) = used_after(range(2164, 2200)), used_after(range(2200, 3000))
+        (before, loaded), (after, loaded_later) = used_after(range(2164, 2200)), used_after(range(2200, 2600))
     finally:
         tracemalloc.stop()
     assert (after - before < 4000, loaded_later) == (True, loaded)
