@@ -76,7 +76,8 @@ class Cohort:
             condition = self.read(op.operands)[0].data
             for result, other in zip(op.results, self.read(op.otherwise.yields), strict=True):
                 self.values[result] = choose(condition, self.values[result], other) if result in self.values else other
-        self.go_to(self.at + 1, self.frames.pop().outer)
+        self.go_to(self.at + 1, self.frames[-1].outer)
+        self.frames.pop()  # last, so that an interrupt finds who is running
 
     def begin_loop(self, op: Loop, initial: Sequence[Register]) -> None:
         self.values.update(zip(op.body.parameters, initial, strict=True))

@@ -60,6 +60,7 @@ class Scheduler:
         self.batches: list[Batch] = []
         self.started = self.steps = 0
         self.watchdog = Watchdog(self.memory)
+        self.latest: Cohort | None = None  # to have had a turn
 
     def _comfortable_capacity(self) -> int:
         kernel = self.geometry.kernel
@@ -75,6 +76,14 @@ class Scheduler:
 
     def run(self, most_steps: float = math.inf) -> None:
         """Gives up, with the arrays half done, after about so many steps."""
+        try:
+            self._take_turns(most_steps)
+        except KeyboardInterrupt as interrupt:  # it may come between two turns
+            if self.latest:
+                self.latest.note_loops(interrupt)
+            raise
+
+    def _take_turns(self, most_steps: float) -> None:
         while not self.has_ended and self.steps < most_steps:
             if self.schedule.is_random and self.random.random() < 0.25:
                 self._start_blocks()
@@ -121,11 +130,8 @@ class Scheduler:
 
     def _run_for_a_while(self, batch: Batch, cohort: Cohort) -> None:
         cohort.is_asleep = False
-        try:
-            self._advance(batch, cohort)
-        except KeyboardInterrupt as interrupt:
-            cohort.note_loops(interrupt)
-            raise
+        self.latest = cohort
+        self._advance(batch, cohort)
         batch.settle(cohort)
         if not batch.cohorts:
             batch.memory.close()
