@@ -9,7 +9,10 @@ import numpy as np
 
 from reducegen.fusion import routines
 from reducegen.fusion.graph.nodes import Buffer
-from reducegen.fusion.graph.sizes import Int, Shape, product
+from reducegen.fusion.graph.sizes import Int, Shape
+from reducegen.fusion.ragged import segments, sort
+from reducegen.fusion.ragged.operators import OPERATORS, result_type
+from reducegen.fusion.ragged.rows import Rows
 from reducegen.fusion.trace.array import Complex, Traced
 from reducegen.fusion.trace.dtypes import TraceError, computed_in
 from reducegen.fusion.trace.numbers import RuntimeFloat
@@ -17,9 +20,7 @@ from reducegen.fusion.trace.stages import refuse_on_the_host
 from reducegen.fusion.trace.statistics import exponential
 from reducegen.ir.types import Scalar
 from reducegen.ops.operation import array, operation
-from reducegen.ops.ragged import atomics, exact_segments, segments, sort
-from reducegen.ops.ragged.operators import OPERATORS, result_type
-from reducegen.ops.ragged.rows import Rows, unrounded
+from reducegen.ops.ragged import atomics, exact_segments
 from reducegen.sim import DTYPES
 
 
@@ -72,11 +73,7 @@ def _of_bins(x: Traced, index: Traced, size: int, op: str, exact: bool) -> Any:
     shape = size, *x.sizes[1:]
     if atomics.can_scatter(x, size, op, exact and x.type.is_float):
         return atomics.scattered(Rows.of(x), routines.flat(index), size, op, x.type).reshape(shape)
-    # One element is cheaper to move with its index than to gather afterwards.
-    values = routines.flat(unrounded(x)) if product(x.sizes[1:]) == 1 else None
-    offsets, moved = sort.grouped(index.astype(np.int64), size, values)
-    rows, order = (Rows.row_major(moved, x.sizes[0], 1), None) if values else (Rows.of(x), moved)
-    return _reduced(rows, offsets, order, shape, x.type, op, exact)
+    return _reduced(*sort.as_segments(x, index, size), shape, x.type, op, exact)
 
 
 def _reduced(

@@ -11,8 +11,9 @@ from exact_oracle import cancelling, true_sums
 from fused_cases import tree
 from oracle import COMBINE, DTYPES, assert_same, is_float
 from reducegen import LaunchError, ops
+from reducegen.fusion.ragged import rows, segments
 from reducegen.ops import segments as operations
-from reducegen.ops.ragged import atomics, rows, segments
+from reducegen.ops.ragged import atomics
 from support import EXAMPLES
 from vendors import ON_VULKAN, runner
 

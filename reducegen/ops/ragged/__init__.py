@@ -1,1 +1,1 @@
-"""Reductions of segments and of bins, whose lengths only the device knows."""
+"""The ways of reducing segments and bins that do not depend on order."""

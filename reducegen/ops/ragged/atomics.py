@@ -10,13 +10,13 @@ import numpy as np
 from reducegen.fusion import routines
 from reducegen.fusion.graph.nodes import Buffer
 from reducegen.fusion.graph.sizes import ceil_div, product
+from reducegen.fusion.ragged.operators import OPERATORS, result_type
+from reducegen.fusion.ragged.rows import THREADS, Rows, counting_type
 from reducegen.fusion.trace.array import Traced
 from reducegen.fusion.trace.ufuncs import where, with_bits
 from reducegen.ir.types import BOOL, I32, I64, Number, Scalar
 from reducegen.ops.exact import exact_total
 from reducegen.ops.exact_schedule import limbs_of, words_of
-from reducegen.ops.ragged.operators import OPERATORS, result_type
-from reducegen.ops.ragged.rows import THREADS, Rows, counting_type
 from reducegen.sim import DTYPES
 
 _KERNELS = Path(__file__).with_name("atomics.rk")

@@ -7,10 +7,10 @@ from pathlib import Path
 from reducegen.fusion import routines
 from reducegen.fusion.graph.nodes import Buffer
 from reducegen.fusion.graph.sizes import Int, ceil_div
+from reducegen.fusion.ragged.rows import THREADS, Rows
+from reducegen.fusion.ragged.segments import long_segments
 from reducegen.ir.types import I64, Scalar
 from reducegen.ops.exact_schedule import limbs_of, words_of
-from reducegen.ops.ragged.rows import THREADS, Rows
-from reducegen.ops.ragged.segments import long_segments
 
 _KERNELS = Path(__file__).with_suffix(".rk")
 

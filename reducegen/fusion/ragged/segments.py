@@ -8,11 +8,11 @@ from typing import NamedTuple
 from reducegen.fusion import routines
 from reducegen.fusion.graph.nodes import Buffer
 from reducegen.fusion.graph.sizes import Int, ceil_div, power_of_two_from, value_of
+from reducegen.fusion.ragged.operators import OPERATORS, carried_in, result_type
+from reducegen.fusion.ragged.rows import THREADS, Rows, counting_type
 from reducegen.fusion.trace.array import Traced
 from reducegen.ir.ops import VECTOR_BYTES
 from reducegen.ir.types import Scalar
-from reducegen.ops.ragged.operators import OPERATORS, carried_in, result_type
-from reducegen.ops.ragged.rows import THREADS, Rows, counting_type
 
 _KERNELS, _OFFSETS = (Path(__file__).with_name(name) for name in ("segments.rk", "offsets.rk"))
 

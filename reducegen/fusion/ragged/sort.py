@@ -8,10 +8,10 @@ import numpy as np
 
 from reducegen.fusion import routines
 from reducegen.fusion.graph.nodes import Buffer
-from reducegen.fusion.graph.sizes import ceil_div
+from reducegen.fusion.graph.sizes import Int, ceil_div, power_of_two_from, product
+from reducegen.fusion.ragged.rows import THREADS, Rows, counting_type, unrounded
 from reducegen.fusion.trace.array import Traced, traced
 from reducegen.ir.types import Scalar
-from reducegen.ops.ragged.rows import THREADS, counting_type
 from reducegen.sim import DTYPES
 
 _KERNELS = Path(__file__).with_name("sort.rk")
@@ -22,7 +22,15 @@ _MOST_ITEMS = 16  # for each thread
 _MOST_SHARED_BYTES = 44 << 10
 
 
-def grouped(index: Traced, size: int, values: Buffer | None = None) -> tuple[Buffer, Buffer]:
+def as_segments(x: Traced, index: Traced, size: Int) -> tuple[Rows, Buffer, Buffer | None]:
+    """The rows, the bins' offsets, and the order in which to read the rows unless they lie in it."""
+    # One element is cheaper to move with its index than to gather afterwards.
+    values = routines.flat(unrounded(x)) if product(x.sizes[1:]) == 1 else None
+    offsets, moved = _grouped(index.astype(np.int64), size, values)
+    return (Rows.row_major(moved, x.sizes[0], 1), offsets, None) if values else (Rows.of(x), offsets, moved)
+
+
+def _grouped(index: Traced, size: Int, values: Buffer | None) -> tuple[Buffer, Buffer]:
     """The bins' offsets, and the values in the order of their bins: by default, the rows' numbers.
 
     `index` holds i64. Rows whose index is out of range come after the last offset.
@@ -42,7 +50,7 @@ def grouped(index: Traced, size: int, values: Buffer | None = None) -> tuple[Buf
     keys, spare_keys = routines.copied(keyed, "keys"), Buffer("keys", key, rows)
     spare_values = [Buffer("values", value, rows) for _ in range(2)]
     counts = Buffer("counts", place, radix * tiles)
-    for turn, shift in enumerate(range(0, size.bit_length(), bits)):
+    for turn, shift in enumerate(range(0, power_of_two_from(size + 1).bit_length() - 1, bits)):
         params: dict[str, Scalar | int] = {"K": key, "I": place, "RADIX": radix, "ITEMS": items}
         reason, common = f"bits {shift} to {shift + bits - 1} of a stable sort", {"rows": rows, "blocks": tiles}
         routines.launch(
