@@ -9,17 +9,27 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from functools import wraps
+from itertools import count
 from typing import Any, ParamSpec, TypeVar
+from weakref import WeakValueDictionary
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
-_REASON = (
-    "torch.compile and torch.export cannot trace reducegen: "
-    "wrap the call in a torch.library.custom_op, or allow a graph break"
+CALLEES: WeakValueDictionary[str, Any] = WeakValueDictionary()  # fused functions and kernels, by their `_key`
+_SERIALS = count()
+
+REASON = (
+    "torch.compile and torch.export can trace only calls of reducegen's functions and kernels on tensors, "
+    "with no `stream=`: do this outside, or allow a graph break"
 )
 # What `torch.compiler.disable` sets, without importing torch. `_is_watching` is enough; this names the cause.
-_DISABLED = {"_torchdynamo_disable": True, "_torchdynamo_disable_msg": _REASON}
+_DISABLED = {"_torchdynamo_disable": True, "_torchdynamo_disable_msg": REASON}
+
+
+def register(callee: object) -> str:
+    CALLEES[key := f"callee {next(_SERIALS)}"] = callee
+    return key
 
 
 def untraced(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
@@ -38,15 +48,21 @@ def untraced(function: Callable[Parameters, Result]) -> Callable[Parameters, Res
 
 
 def untraced_call(method: Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]) -> Callable[..., Any]:
-    """An untraced `__call__` that hands its arguments to a method as they are, since unpacking them again is slow."""
+    """A `__call__` that hands its arguments to a method as they are, since unpacking them again is slow.
+
+    Dynamo puts it into its graph as one node, if it can. The object needs a `_key`.
+    """
     modules = sys.modules
 
-    def __call__(self: object, /, *values: Any, **keywords: Any) -> Any:
+    def __call__(self: Any, /, *values: Any, **keywords: Any) -> Any:
         if "torch._dynamo" in modules and _is_watching(torch := modules["torch"]):
-            return torch.compiler.disable(_call)(__call__, method, (self, values, keywords), {})
+            from reducegen import dynamo
+
+            if torch.compiler.is_dynamo_compiling() and dynamo.is_traceable(values, keywords):
+                return dynamo.traced_call(self._key, values, keywords)
+            return dynamo.outside_graph(_call, __call__, method, (self, values, keywords), {})
         return method(self, values, keywords)
 
-    __call__.__dict__.update(_DISABLED)
     return __call__
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import io
 import os
 from collections.abc import Mapping, Sequence
@@ -147,7 +148,12 @@ class Unit:
         from reducegen.runtime.form import Callee
 
         params = {**self.params, **(params or {})}
-        return KernelFunction(Callee(self.signatures[name], params, partial(self.code, name), lambda: self.device))
+        texts = [source.text for source in (self.source, *self.imports)]
+        floor = None if self._follows_gpu else self.options.target.name
+        settings = self.options.strategy, self.options.tune, self.options.fast_math, self.device_name, floor, params
+        key = f"{name} {hashlib.sha256(repr((texts, settings)).encode()).hexdigest()[:16]}"
+        callee = Callee(self.signatures[name], params, partial(self.code, name), lambda: self.device, key)
+        return KernelFunction(callee)
 
 
 def _read(source: object) -> Source:

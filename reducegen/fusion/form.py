@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,6 +36,15 @@ class Definition:
     device: str
     fast_math: bool
     constants: Collection[str] = ()  # parameters that are known at compile time even if they are floats
+    autocast: str | None = None  # the operator of torch's whose rule it follows
+
+
+class Detour(NamedTuple):
+    """For calls that a framework must see. The tests are kept off the shortcut, if they can be."""
+
+    call: Callable[..., Any]  # on the values
+    is_needed: Callable[..., bool]  # on the arrays; the shortcut turns such calls away
+    is_needed_anyway: Callable[[], bool] | None = None
 
 
 class Form:
@@ -78,15 +87,20 @@ class Form:
         self._runners: dict[Hashable, Runners] = {}
         self._shortcut: list[Callable[..., Any] | None] = [None]  # for calls with the newest types and settings
 
-    def entry(self, defaults: Sequence[object]) -> Callable[..., Any]:
+    def entry(self, defaults: Sequence[object], detour: Detour | None = None) -> Callable[..., Any]:
         """A function of the values, but for the last, which are defaults. It tries its plans, the latest used first."""
         names, given = [f"a{at}, " for at in range(self.count)], self.count - len(defaults)
         values, (first, name) = "".join(names), next(iter(self.arrays.items()))
         f = PythonFunction("".join(names[:given]))
         for at, default in enumerate(defaults, given):
             f.line(f"a{at} = {f.bind(default)}")
+        if detour and detour.is_needed_anyway:
+            f.line(f"if {f.bind(detour.is_needed_anyway)}(): return {f.bind(detour.call)}({values})")
         with f.block(f"if shortcut := {f.bind(self._shortcut)}[0]"):
             f.line(f"if (result := shortcut({values})) is not {f.bind(OTHER_CLASS)}: return result")
+        if detour:
+            tested = ", ".join(f"a{at}" for at in self.arrays)
+            f.line(f"if {f.bind(detour.is_needed)}({tested}): return {f.bind(detour.call)}({values})")
         f.line(f"device, stream = {f.bind(self.frameworks[first].locate)}({name!r}, a{first})")
         if not self.has_one_stream:
             arrays = ", ".join(f"{name!r}: a{at}" for at, name in self.arrays.items())

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import linecache
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,17 +18,24 @@ from reducegen.fusion.graph.nodes import Access, Buffer, Node, Parameter, access
 from reducegen.fusion.graph.sizes import Int, Shape, Symbols, product
 from reducegen.fusion.groups import Store, partition
 from reducegen.fusion.launches import Launch, schedule_groups
+from reducegen.fusion.liveness import buffers_in, live_launches
 from reducegen.fusion.schedules.schedule import Machine
 from reducegen.fusion.schedules.text import Text
 from reducegen.fusion.trace.array import Complex, Table, Traced, traced
+from reducegen.fusion.trace.containers import map_leaves
 from reducegen.fusion.trace.dtypes import TraceError, computed_in, scalar_of
 from reducegen.fusion.trace.numbers import RuntimeFloat
 from reducegen.fusion.trace.stages import STAGES, Stages
+from reducegen.fusion.trace.tracking import parts_of
 from reducegen.ir.ops import VECTOR_BYTES
 from reducegen.ir.types import BOOL, F32, Scalar
 from reducegen.runtime.views import COMPLEX64, COMPLEX128, NUMPY_DTYPES, Element, View
 
-_LIBRARIES = (str(Path(__file__).parent.parent), str(Path(np.__file__).parent))
+_LIBRARIES = (str(Path(__file__).parent.parent), str(Path(np.__file__).parent), contextlib.__file__)
+
+
+class Opaque:
+    """What a traced function may return beside its arrays."""
 
 
 class Result(NamedTuple):
@@ -95,22 +103,30 @@ def plan_call(
     plan, names = Plan(), Text()
     stages = Stages(machine, lambda wish: names.name(wish or name))
     stand_ins = {key: _stand_in(plan, key, at, value) for key, (at, value) in arguments.items()}
-    token = STAGES.set(stages)
-    try:
-        with np.errstate(all="ignore"):
-            returned = function(stand_ins)
+    with tracing(stages):
+        returned = function(stand_ins)
         stores = _stores_into(plan, returned, *out) if out else _stores_of(plan, returned)
-    except Exception as error:  # the function is the user's, and may raise anything
-        raise _at_users_line(error) from None
-    finally:
-        STAGES.reset(token)
-    plan.launches = stages.launches + schedule_groups(stages.name, partition(stores), machine)
+    read = [*(store.value for store, _ in stores), *(flag.node for flag, _ in stages.refusals if checks_indices)]
+    first = live_launches(stages.launches, buffers_in(read) | {result.buffer for result in plan.results})
+    plan.launches = first + schedule_groups(stages.name, partition(stores), machine)
     if stages.refusals and checks_indices:
         flags = Buffer("is_wrong", BOOL, len(stages.refusals))
         stores = [(Store(access(flags, Layout((), at)), flag.node), ()) for at, (flag, _) in enumerate(stages.refusals)]
         launches = schedule_groups(lambda _: names.name("check_indices"), partition(stores), machine)
-        plan.check = Check(len(stages.launches), launches, flags, stages.messages)
+        plan.check = Check(len(first), launches, flags, stages.messages)
     return plan
+
+
+@contextlib.contextmanager
+def tracing(stages: Stages) -> Iterator[None]:
+    token = STAGES.set(stages)
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    except Exception as error:  # the function is the user's, and may raise anything
+        raise _at_users_line(error) from None
+    finally:
+        STAGES.reset(token)
 
 
 def _stand_in(plan: Plan, name: str, at: int, value: object) -> object:
@@ -118,16 +134,31 @@ def _stand_in(plan: Plan, name: str, at: int, value: object) -> object:
         shape, parts = plan.array(name, at, value)
         arrays = [Traced(part, shape, is_shared=True) for part in parts]
         return Complex(*arrays) if len(arrays) > 1 else arrays[0]
+    return number_stand_in(name, at, value)
+
+
+def number_stand_in(name: str, at: int, value: object) -> object:
     if isinstance(value, np.floating):
         type = scalar_of(value.dtype)
         return Traced(intern(Parameter(computed_in(type), name, f"float(a{at})")), (), type)
     return RuntimeFloat(name, f"a{at}") if isinstance(value, float) else value
 
 
+def as_result(item: object) -> Traced | Complex | None:
+    """None for what is handed on as it is."""
+    if item is None or type(item) in (bool, int, float, str) or isinstance(item, Opaque):
+        return None
+    if not isinstance(item, Traced | Complex | RuntimeFloat | np.ndarray | np.generic):
+        raise TraceError(f"a fused function returns arrays, in tuples, lists or dicts, not a {type(item).__name__}")
+    return item if isinstance(item, Complex) else traced(item)
+
+
+def element_of(array: Traced | Complex) -> Element:
+    return array.type if isinstance(array, Traced) else COMPLEX64 if array.real.type is F32 else COMPLEX128
+
+
 def _parts_of(array: Traced | Complex) -> tuple[Element, list[Node]]:
-    if isinstance(array, Traced):
-        return array.type, [convert(array.node, array.type)]
-    return COMPLEX64 if array.real.type is F32 else COMPLEX128, [array.real.node, array.imag.node]
+    return element_of(array), [convert(part.node, part.type) for part in parts_of(array)]
 
 
 def _stores(targets: Sequence[Node], values: Sequence[Node], shape: Shape) -> list[tuple[Store, Shape]]:
@@ -138,15 +169,8 @@ def _stores_of(plan: Plan, returned: object) -> list[tuple[Store, Shape]]:
     stores: list[tuple[Store, Shape]] = []
 
     def placed(item: Any) -> object:
-        if isinstance(item, tuple | list):
-            return getattr(type(item), "_make", list if isinstance(item, list) else tuple)(map(placed, item))
-        if isinstance(item, dict):
-            return {key: placed(value) for key, value in item.items()}
-        if item is None or type(item) in (bool, int, float, str):
+        if (array := as_result(item)) is None:
             return item
-        if not isinstance(item, Traced | Complex | RuntimeFloat | np.ndarray | np.generic):
-            raise TraceError(f"a fused function returns arrays, in tuples, lists or dicts, not a {type(item).__name__}")
-        array = item if isinstance(item, Complex) else traced(item)
         element, values = _parts_of(array)
         if written := _temporary_of(plan, values, array.sizes):
             plan.results.append(Result(written, element, array.sizes))
@@ -157,7 +181,7 @@ def _stores_of(plan: Plan, returned: object) -> list[tuple[Store, Shape]]:
         plan.results.append(Result(buffer, element, array.sizes))
         return buffer
 
-    plan.structure = placed(returned)
+    plan.structure = map_leaves(placed, returned)
     return stores
 
 

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from reducegen.fusion.graph.layouts import Layout
-from reducegen.fusion.graph.nodes import Access, Buffer, access, constant, convert
+from reducegen.fusion.graph.nodes import Access, Buffer, access, constant, convert, gather
 from reducegen.fusion.graph.sizes import Int, Shape, product, value_of
 from reducegen.fusion.groups import Store, partition
 from reducegen.fusion.launches import Launch, schedule_groups
@@ -68,6 +68,21 @@ def copied(x: Traced, name: str = "temporary") -> Buffer:
         store = Store(access(buffer, Layout.row_major(x.sizes)), convert(x.node, x.type))
         stages.launches += schedule_groups(stages.name, partition([(store, x.sizes)]), stages.machine)
     return buffer
+
+
+def placed(x: Traced, positions: Traced, size: Int) -> Traced:
+    """Zeros, but for the elements of `x` at i64 positions, which are in range and all different."""
+    stages, x = STAGES.get(), unrounded(x)
+    buffer = Buffer("placed", x.type, size, is_updated=True)
+    zeros = Store(access(buffer, Layout.row_major((size,))), constant(x.type, 0))
+    for store in ((zeros, (size,)), (Store(gather(buffer, positions.node), convert(x.node, x.type)), x.sizes)):
+        stages.launches += schedule_groups(stages.name, partition([store]), stages.machine)
+    return read(buffer, (size,))
+
+
+def unrounded(x: Traced) -> Traced:
+    """A computed array of f16 or bf16 goes to memory as the f32 that it is."""
+    return Traced(x.node, x.sizes, x.type if isinstance(convert(x.node, x.type), Access) else None)
 
 
 def strided(x: Traced) -> Strided:

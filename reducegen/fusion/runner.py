@@ -5,7 +5,6 @@ It keeps nothing for a size or a scalar, so a new one costs no more than a repea
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NoReturn
@@ -54,8 +53,9 @@ class Runner:
             f.line(f"if t{at} is {'not ' * (view.strides is None)}None: return {f.bind(OTHER_CLASS)}")
             if view.strides is not None:
                 f.line(f"[{''.join(f's{at}_{axis}, ' for axis in range(len(view.shape)))}] = t{at}")
-        for line in self._guards([*self.floats, *self.body]):
-            f.line(line)
+        for expression, name in plan.symbols.steps_for([*self.floats, *self.body]):
+            failed = expression.removeprefix("not ") if expression.startswith("not ") else f"not {expression}"
+            f.line(f"{name} = {expression}" if name else f"if {failed}: return {f.bind(OTHER_CLASS)}")
         if self.floats:
             with f.block("try"):
                 for expression, name in self.floats.items():
@@ -64,17 +64,6 @@ class Runner:
         for line in self.body:
             f.line(line)
         return f.finish()
-
-    def _guards(self, later: Sequence[str]) -> list[str]:
-        """With the definitions that they and the later lines need."""
-        needed, other = set(re.findall(r"\w+", " ".join(later))), self.f.bind(OTHER_CLASS)
-        lines = []
-        for expression, name in reversed(self.plan.symbols.steps.items()):
-            if name is None or name in needed:
-                needed.update(re.findall(r"\w+", expression))
-                failed = expression.removeprefix("not ") if expression.startswith("not ") else f"not {expression}"
-                lines.append(f"{name} = {expression}" if name else f"if {failed}: return {other}")
-        return lines[::-1]
 
     def _allocate(self, buffer: Buffer, element: object, shape: str) -> None:
         array, address = self.arrays[buffer], self.addresses[buffer] = f"y{len(self.arrays)}", f"q{len(self.arrays)}"
@@ -103,6 +92,7 @@ class Runner:
             self._place(buffer.whole)
             self.addresses[buffer] = f"{self.addresses[buffer.whole]} + {buffer.start * buffer.element.bytes}"
         else:
+            assert not buffer.is_argument
             self._allocate(buffer, buffer.element, f"{buffer.size}, ")
 
     def _float(self, expression: str, is_f32: bool) -> str:
@@ -121,23 +111,19 @@ class Runner:
             self.body.append(
                 f"{listed} = {f.bind(framework.finish)}({listed}, ({owners}), {self.place.ordinal}, stream)"
             )
-        if self.out is not None:
-            self.body.append(f"return a{self.out}")
-        elif isinstance(self.plan.structure, Buffer):
-            self.body.append(f"return {names[0]}")
-        else:
-            self.body.append(f"return {f.bind(partial(_filled, self.plan.structure))}(iter([{', '.join(names)}]))")
+        self.body.append(f"return {self._spelled(self.plan.structure) if self.out is None else f'a{self.out}'}")
 
-
-def _filled(structure: Any, arrays: Any) -> Any:
-    """The structure, with the next array in place of each buffer."""
-    if isinstance(structure, Buffer):
-        return next(arrays)
-    if isinstance(structure, dict):
-        return {key: _filled(item, arrays) for key, item in structure.items()}
-    if isinstance(structure, tuple | list):
-        return getattr(type(structure), "_make", type(structure))([_filled(item, arrays) for item in structure])
-    return structure
+    def _spelled(self, structure: Any) -> str:
+        if isinstance(structure, Buffer):
+            return self.arrays[structure]
+        if isinstance(structure, dict):
+            return f"{{{', '.join(f'{self.f.bind(key)}: {self._spelled(item)}' for key, item in structure.items())}}}"
+        if not isinstance(structure, tuple | list):
+            return self.f.bind(structure)
+        items = "".join(f"{self._spelled(item)}, " for item in structure)
+        return (
+            f"[{items}]" if type(structure) is list else f"{self.f.bind(getattr(structure, '_make', tuple))}(({items}))"
+        )
 
 
 def _as_f32(number: float) -> float:

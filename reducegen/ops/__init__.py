@@ -6,7 +6,8 @@ arrays on the host run, and `stream` is for arrays on a GPU. Inside a fused func
 
 from reducegen.ops.compaction import compress
 from reducegen.ops.exact import exact_parts, exact_total
-from reducegen.ops.normalisations import layer_norm, log_softmax, rms_norm, softmax
+from reducegen.ops.losses import cross_entropy
+from reducegen.ops.normalisations import add_rms_norm, layer_norm, log_softmax, rms_norm, softmax
 from reducegen.ops.reductions import (
     all,
     any,
@@ -34,12 +35,14 @@ from reducegen.ops.segments import scatter_reduce, segment_reduce, segment_softm
 from reducegen.ops.top_k import topk
 
 __all__ = [
+    "add_rms_norm",
     "all",
     "any",
     "argmax",
     "argmin",
     "compress",
     "count_nonzero",
+    "cross_entropy",
     "cummax",
     "cummin",
     "cumprod",

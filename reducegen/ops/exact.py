@@ -8,11 +8,15 @@ from typing import Any
 import numpy as np
 
 from reducegen.fusion import routines
+from reducegen.fusion.gradient.backpropagation import rule_of
+from reducegen.fusion.gradient.reductions import with_axes
 from reducegen.fusion.graph.layouts import Factor, Layout
 from reducegen.fusion.graph.nodes import Access, Buffer, access, constant, convert
 from reducegen.fusion.graph.sizes import Shape, ceil_div, product
 from reducegen.fusion.trace.array import Complex, Traced, some_axes
+from reducegen.fusion.trace.containers import map_leaves
 from reducegen.fusion.trace.dtypes import TraceError, scalar_of
+from reducegen.fusion.trace.tracking import detached, map_parts, primitive, reducing_primitive
 from reducegen.ir.types import F32, F64, I64, Scalar
 from reducegen.ops.exact_schedule import Rows, limbs_of, rows_of, schedule_for, words_of
 from reducegen.ops.operation import Axis, array, operation
@@ -28,9 +32,12 @@ def exact_parts(x: Any, axis: Axis = None, *, keepdims: bool = False) -> Any:
     x = array("x", x, may_be_complex=True)
     if isinstance(x, Traced) and not x.type.is_float:
         raise TraceError(f"`exact_parts` takes floats, not {x.dtype}", hint="a sum of integers is exact as it is")
+    x = map_parts(detached, x)
     values, axes = _with_complex_axis(x), some_axes(axis, x.sizes)
     words = words_of(values.type) * (2 if isinstance(x, Complex) else 1)
-    return _sums(values, axes, I64, (*_reduced_shape(x.sizes, axes, keepdims), words))
+    parts = _sums(values, axes, I64, (*_reduced_shape(x.sizes, axes, keepdims), words))
+    parts.is_whole_words = True
+    return parts
 
 
 @operation
@@ -59,9 +66,18 @@ def exact_sum(x: Traced | Complex, axis: Axis, dtype: Any, keepdims: bool) -> An
         raise TraceError(f"an exact sum of {x.dtype} needs a `dtype` that is {kind} too")
     if not is_float:
         return x.sum(axis, dtype, keepdims=keepdims)
-    axes = some_axes(axis, x.sizes)
-    shape = (*_reduced_shape(x.sizes, axes, keepdims), *[2] * is_complex)
-    return _joined(_sums(_with_complex_axis(x), axes, type, shape), is_complex)
+    return _float_sum(x, some_axes(axis, x.sizes), type, keepdims)
+
+
+@reducing_primitive
+def _float_sum(x: Traced | Complex, axes: tuple[int, ...], type: Scalar, keepdims: bool) -> Any:
+    shape = (*_reduced_shape(x.sizes, axes, keepdims), *[2] * isinstance(x, Complex))
+    return _joined(_sums(_with_complex_axis(x), axes, type, shape), isinstance(x, Complex))
+
+
+@rule_of(_float_sum)
+def _through_sum(grad: Any, total: Any, x: Any, axes: tuple[int, ...], *_: object) -> Any:
+    return (map_leaves(lambda part: None if part is None else with_axes(part, x, axes), grad),)
 
 
 def _result_type(dtype: Any) -> tuple[Scalar, bool]:
@@ -92,6 +108,7 @@ def _joined(x: Traced, is_complex: bool) -> Traced | Complex:
     return Complex(x[..., 0], x[..., 1]) if is_complex else x
 
 
+@primitive
 def _sums(x: Traced, axes: tuple[int, ...], type: Scalar, shape: Shape) -> Traced:
     """Rounded to a float type, or as parts if it is i64."""
     if x.is_empty:
@@ -132,6 +149,7 @@ def _summed(rows: Rows, type: Scalar, shape: Shape) -> Traced:
     return routines.read(y, shape)
 
 
+@primitive
 def _rounded(parts: Buffer, source: Scalar, type: Scalar, shape: Shape) -> Traced:
     y = Buffer("sums", type, product(shape))
     params: dict[str, Scalar | int] = {"R": type, "LIMBS": limbs_of(source), "THREADS": _FINISHING_THREADS}

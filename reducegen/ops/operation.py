@@ -17,8 +17,17 @@ from reducegen.fusion.trace.reducing import Monoid, monoid_of
 Axis = int | tuple[int, ...] | None
 
 
+# For each function, the operator of torch's whose rule under autocast it follows.
+_AS_UNDER_AUTOCAST = {
+    name: name for name in ("sum", "prod", "cumsum", "cumprod", "logsumexp", "rms_norm", "layer_norm")
+}
+_AS_UNDER_AUTOCAST |= {"softmax": "softmax.int", "log_softmax": "log_softmax.int", "cross_entropy": "nll_loss"}
+_AS_UNDER_AUTOCAST |= {"norm": "linalg_vector_norm", "vecdot": "linalg_vecdot"}
+
+
 def operation(function: Callable[..., Any]) -> FusedFunction:
-    return FusedFunction(function, Definition(function.__name__, None, "auto", False, constants=("ord", "identity")))
+    name, constants = function.__name__, ("ord", "identity", "label_smoothing")
+    return FusedFunction(function, Definition(name, None, "auto", False, constants, _AS_UNDER_AUTOCAST.get(name)))
 
 
 def array(name: str, value: object, may_be_complex: bool = False) -> Any:
@@ -31,6 +40,13 @@ def array(name: str, value: object, may_be_complex: bool = False) -> Any:
         kind = "float" if isinstance(value, RuntimeFloat) else type(value).__name__
         raise TraceError(f"argument `{name}` must be an array, not a {kind}")
     return traced(value)
+
+
+def floats(name: str, value: object) -> Any:
+    x = array(name, value)
+    if not x.type.is_float:
+        raise TraceError(f"argument `{name}` holds {x.type}, but this function takes f32, f16 and bf16, or f64")
+    return x
 
 
 def number(name: str, value: object) -> Any:

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from reducegen.fusion import routines
+from reducegen.fusion.gradient.backpropagation import rule_of
+from reducegen.fusion.gradient.reductions import through_total
 from reducegen.fusion.graph.nodes import Buffer
 from reducegen.fusion.graph.sizes import Int, Shape
 from reducegen.fusion.ragged import segments, sort
@@ -15,11 +17,13 @@ from reducegen.fusion.ragged.operators import OPERATORS, result_type
 from reducegen.fusion.ragged.rows import Rows
 from reducegen.fusion.trace.array import Complex, Traced
 from reducegen.fusion.trace.dtypes import TraceError, computed_in
+from reducegen.fusion.trace.indexing import along
 from reducegen.fusion.trace.numbers import RuntimeFloat
 from reducegen.fusion.trace.stages import refuse_on_the_host
 from reducegen.fusion.trace.statistics import exponential
+from reducegen.fusion.trace.tracking import kept, reducing_primitive, with_own_gradient
 from reducegen.ir.types import Scalar
-from reducegen.ops.operation import array, operation
+from reducegen.ops.operation import array, floats, operation
 from reducegen.ops.ragged import atomics, exact_segments
 from reducegen.sim import DTYPES
 
@@ -38,17 +42,25 @@ def segment_reduce(x: Any, offsets: Any, op: str = "sum", *, exact: bool = False
 @operation
 def segment_softmax(x: Any, offsets: Any) -> Any:
     """The softmax down each column of each segment. A row that is in no segment gets 0."""
-    x = _rows(array("x", x), "max")
-    if not x.type.is_float:
-        raise TraceError(f"argument `x` holds {x.type}, but this function takes f32, f16 and bf16, or f64")
+    x = _rows(floats("x", x), "max")
     offsets = _offsets(offsets, x)
     if x.is_empty or offsets.sizes[0] == 1:
         return np.zeros_like(x)
-    labels: Any = segments.labels(routines.flat(offsets), offsets.sizes[0] - 1, x.sizes[0])
-    grown = exponential(x - _of_segments(x, offsets, "max")[labels])
-    totals = _of_segments(grown.widened(computed_in(x.type)), offsets, "sum")
-    is_inside = labels.reshape(-1, *[1] * (x.ndim - 1)) >= 0
-    return np.where(is_inside, grown * (1 / totals[labels]).widened(x.type), 0)
+    return _softmax(x, offsets)
+
+
+@with_own_gradient
+def _softmax(x: Any, offsets: Traced) -> Any:
+    labels, carrier = _labels(offsets, x), computed_in(x.type)
+    grown = exponential(x - kept(_of_segments(x, offsets, "max"))[labels])
+    totals = kept(_of_segments(grown.widened(carrier), offsets, "sum"))
+    y = np.where(_by_row(labels >= 0, x), grown * (1 / totals[labels]).widened(x.type), 0)
+
+    def backward(grad: Any) -> Any:
+        means = _of_segments((grad * y).widened(carrier), offsets, "sum")
+        return (np.where(_by_row(labels >= 0, x) & (x != -np.inf), y * (grad - means[labels]), 0),)
+
+    return y, backward
 
 
 @operation
@@ -64,16 +76,54 @@ def scatter_reduce(x: Any, index: Any, size: int, op: str = "sum", *, exact: boo
     return _by_parts(x, size, op, lambda part: _of_bins(part, index, size, op, exact))
 
 
+def _labels(offsets: Traced, x: Traced) -> Any:
+    return segments.labels(routines.flat(offsets), offsets.sizes[0] - 1, x.sizes[0])
+
+
+def _by_row(values: Any, x: Traced) -> Any:
+    return values.reshape(-1, *[1] * (x.ndim - 1))
+
+
+@reducing_primitive
 def _of_segments(x: Traced, offsets: Traced, op: str, exact: bool = False) -> Traced:
     shape = offsets.sizes[0] - 1, *x.sizes[1:]
     return _reduced(Rows.of(x), routines.flat(offsets), None, shape, x.type, op, exact)
 
 
+@reducing_primitive
 def _of_bins(x: Traced, index: Traced, size: int, op: str, exact: bool) -> Any:
     shape = size, *x.sizes[1:]
     if atomics.can_scatter(x, size, op, exact and x.type.is_float):
         return atomics.scattered(Rows.of(x), routines.flat(index), size, op, x.type).reshape(shape)
     return _reduced(*sort.as_segments(x, index, size), shape, x.type, op, exact)
+
+
+@rule_of(_of_segments)
+def _through_segments(grad: Any, y: Any, x: Traced, offsets: Any, op: str, exact: bool = False) -> Any:
+    return (_through_groups(grad, y, x, _labels(offsets, x), op, lambda terms, by: _of_segments(terms, offsets, by)),)
+
+
+@rule_of(_of_bins)
+def _through_bins(grad: Any, y: Any, x: Traced, index: Any, size: int, op: str, exact: bool) -> Any:
+    wide = index.astype(np.int64)
+    labels = np.where(wide < size, wide, -1)
+    return (_through_groups(grad, y, x, labels, op, lambda terms, by: _of_bins(terms, index, size, by, False)),)
+
+
+def _through_groups(grad: Any, y: Any, x: Any, labels: Any, op: str, reduce: Callable[[Any, str], Any]) -> Any:
+    """A row with a negative label is in no group."""
+
+    def of_each_row(totals: Traced) -> Any:
+        return along(totals, 0, _by_row(np.maximum(labels, 0).astype(np.int64), x))
+
+    def reduced(operator: str, terms: Any) -> Any:
+        terms = terms.widened(computed_in(terms.type))
+        return of_each_row(reduce(terms, "sum" if operator == "add" else "prod"))
+
+    if op == "mean":
+        grad = grad / _by_row(reduce(np.ones_like(labels, np.int8), "sum"), x).widened(grad.type)
+    operator = {"sum": "add", "mean": "add", "prod": "mul"}.get(op, op)
+    return np.where(_by_row(labels >= 0, x), through_total(operator, of_each_row(grad), of_each_row(y), x, reduced), 0)
 
 
 def _reduced(

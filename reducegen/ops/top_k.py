@@ -8,12 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from reducegen.fusion import routines
+from reducegen.fusion.gradient.backpropagation import rule_of
+from reducegen.fusion.gradient.views import MOST_COMPARED
 from reducegen.fusion.graph.nodes import Buffer
 from reducegen.fusion.graph.sizes import Int, ceil_div, derive, power_of_two_from, product
 from reducegen.fusion.trace.array import Traced, one_axis
 from reducegen.fusion.trace.dtypes import TraceError
+from reducegen.fusion.trace.indexing import indices_along
 from reducegen.fusion.trace.numbers import RuntimeFloat
 from reducegen.fusion.trace.shaping import moveaxis, reshape
+from reducegen.fusion.trace.tracking import reducing_primitive
+from reducegen.fusion.trace.ufuncs import where
 from reducegen.ir.types import I64, U32, U64, Scalar
 from reducegen.ops.operation import array, operation
 
@@ -56,12 +61,32 @@ def topk(x: Any, k: int, axis: int = -1, largest: bool = True) -> Any:
     k, axis = int(k), one_axis(axis, x.sizes)
     if not 0 <= k <= x.sizes[axis]:
         raise TraceError(f"`k` is {k}, but axis {axis} of `x` has {x.sizes[axis]!r} elements")
-    *outer, length = (moved := moveaxis(x, axis, -1)).sizes
+    return tuple(moveaxis(part, -1, axis) for part in _best(moveaxis(x, axis, -1), k, bool(largest)))
+
+
+@reducing_primitive
+def _best(x: Traced, k: int, largest: bool) -> list[Traced]:
+    *outer, length = x.sizes
     rows = _Rows(Buffer("values", x.type, 0), Buffer("indices", I64, 0), 0, 0, 1, 0, 0)
     if k and not x.is_empty:
-        rows = _Ranking(x.type, k, bool(largest)).best(reshape(moved, (product(outer), length)))
+        rows = _Ranking(x.type, k, largest).best(reshape(x, (product(outer), length)))
     assert rows.indices
-    return tuple(moveaxis(routines.read(buffer, (*outer, k)), -1, axis) for buffer in (rows.values, rows.indices))
+    return [routines.read(buffer, (*outer, k)) for buffer in (rows.values, rows.indices)]
+
+
+@rule_of(_best)
+def _through_best(grads: Any, results: Any, x: Traced, k: int, largest: bool) -> Any:
+    grad, indices = grads[0], results[1]
+    if grad.is_empty:
+        return (0,)
+    if k <= MOST_COMPARED:
+        columns = indices_along(x.ndim - 1, x.sizes)
+        spread: Any = 0
+        for at in range(k):
+            spread = where(indices[..., at, None] == columns, grad[..., at, None], spread)
+        return (spread,)
+    rows = reshape(indices_along(0, (product(x.sizes[:-1]),)), (*x.sizes[:-1], 1))
+    return (reshape(routines.placed(grad, rows * x.sizes[-1] + indices, product(x.sizes)), x.sizes),)
 
 
 class _Ranking:

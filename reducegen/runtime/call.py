@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from importlib import import_module
 from typing import Any
 
 from reducegen.runtime.code import SpecialisedCall
-from reducegen.runtime.form import Callee, Form
+from reducegen.runtime.form import KERNELS, Callee, Form
 from reducegen.runtime.views import HOST
 from reducegen.runtime.written import MISS, Latest, write_entry
-from reducegen.tracing import untraced, untraced_call
+from reducegen.tracing import register, untraced, untraced_call
 
 
 class KernelFunction:
@@ -19,6 +20,8 @@ class KernelFunction:
         self._callee = callee
         self._entries: dict[Hashable, Callable[..., Any]] = {}
         self._latest = Latest()
+        self._key = register(self)
+        KERNELS[callee.key] = self
 
     def __repr__(self) -> str:
         signature = self._callee.signature
@@ -32,8 +35,11 @@ class KernelFunction:
         entry = self._entries.get(key := (*map(type, values), *keywords))
         if entry is None:
             form = Form(self._callee, values, keywords)
-            entry = self._entries.setdefault(key, write_entry(form, self._latest))
+            entry = self._entries.setdefault(key, write_entry(form, self._latest, self._recorded_call))
         return entry(*values)
+
+    def _recorded_call(self, form: Form, *values: object) -> Any:
+        return import_module("reducegen.runtime.kernel_operator").recorded_call(self, form, *values)
 
     __call__ = untraced_call(_call)
 

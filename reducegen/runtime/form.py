@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 from reducegen.errors import LaunchError
 from reducegen.ir.signature import Binding, Signature
@@ -17,12 +18,15 @@ from reducegen.runtime.protocol import Device
 from reducegen.runtime.views import Fields, View
 from reducegen.sim.scalars import Data
 
+KERNELS: WeakValueDictionary[str, Any] = WeakValueDictionary()  # those that can be called, by their callee's key
+
 
 class Callee(NamedTuple):
     signature: Signature
     params: Mapping[str, Binding]
     code: Callable[[Mapping[str, Binding], int], Code]  # for these bindings, and for arrays on this GPU or the host
     device: Callable[[], Device]  # that runs arrays on the host
+    key: str  # its name in a framework's graph, which is the same in every process
 
 
 class GivenArray(NamedTuple):

@@ -8,9 +8,13 @@ from __future__ import annotations
 
 import math
 import operator
+import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
+from contextvars import ContextVar
 from typing import Any, TypeAlias
+
+IS_IN_PRIMITIVE = ContextVar("is_in_primitive", default=False)
 
 _COMPARISONS: dict[str, Callable[[int, int], bool]] = {"==": operator.eq, "<": operator.lt, ">": operator.gt}
 
@@ -31,6 +35,15 @@ class Symbols:
         self.steps[condition if holds else f"not {condition}"] = None
         return holds
 
+    def steps_for(self, later: Iterable[str]) -> list[tuple[str, str | None]]:
+        """The guards, and the definitions that they and the later lines of Python need."""
+        needed, steps = set(re.findall(r"\w+", " ".join(later))), []
+        for expression, name in reversed(self.steps.items()):
+            if name is None or name in needed:
+                needed.update(re.findall(r"\w+", expression))
+                steps.append((expression, name))
+        return steps[::-1]
+
     def axis(self, name: str, length: int) -> Int:
         """An axis's length. Equal lengths share a symbol, and 0 and 1 are constants: each is at least 2."""
         if length < 2 or length in self.axes:
@@ -40,6 +53,20 @@ class Symbols:
         self.guard(f"{name} > 1")
         self.axes[length] = self.define(name, length)
         return self.axes[length]
+
+
+class ShapeSymbols(Symbols):
+    """For a trace that wants only its results' shapes. No primitive's choice of kernel bears on those."""
+
+    def guard(self, condition: str, holds: bool = True) -> bool:
+        return holds if IS_IN_PRIMITIVE.get() else super().guard(condition, holds)
+
+    def axis(self, name: str, length: int) -> Int:
+        """Lengths that happen to be equal keep their own symbols."""
+        if length < 2:
+            return super().axis(name, length)
+        self.axes[len(self.axes)] = size = self.define(name, length)
+        return size
 
 
 class Size:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from reducegen.fusion import routines
-from reducegen.fusion.graph.nodes import Access, Buffer, convert
+from reducegen.fusion.graph.nodes import Buffer
 from reducegen.fusion.graph.sizes import Int, product
 from reducegen.fusion.trace.array import Traced
 from reducegen.ir.types import I32, I64, Scalar
@@ -27,7 +27,7 @@ class Rows(NamedTuple):
     @classmethod
     def of(cls, x: Traced) -> Rows:
         shape = x.sizes[0], product(x.sizes[1:])
-        buffer, offset, (row_stride, column_stride) = routines.strided(unrounded(x).reshape(shape))
+        buffer, offset, (row_stride, column_stride) = routines.strided(routines.unrounded(x).reshape(shape))
         return cls(buffer, offset, row_stride, column_stride, *shape)
 
     @classmethod
@@ -37,11 +37,6 @@ class Rows(NamedTuple):
     @property
     def bytes(self) -> Int:
         return self.rows * self.width * self.buffer.element.bytes
-
-
-def unrounded(x: Traced) -> Traced:
-    """A computed array of f16 or bf16 goes to memory as the f32 that it is."""
-    return Traced(x.node, x.sizes, x.type if isinstance(convert(x.node, x.type), Access) else None)
 
 
 def counting_type(*counts: Int) -> Scalar:

@@ -9,8 +9,9 @@ import numpy as np
 from reducegen.fusion import routines
 from reducegen.fusion.graph.nodes import Buffer
 from reducegen.fusion.graph.sizes import Int, ceil_div, power_of_two_from, product
-from reducegen.fusion.ragged.rows import THREADS, Rows, counting_type, unrounded
-from reducegen.fusion.trace.array import Traced, traced
+from reducegen.fusion.ragged.rows import THREADS, Rows, counting_type
+from reducegen.fusion.trace.array import Traced
+from reducegen.fusion.trace.ufuncs import where
 from reducegen.ir.types import Scalar
 from reducegen.sim import DTYPES
 
@@ -25,7 +26,7 @@ _MOST_SHARED_BYTES = 44 << 10
 def as_segments(x: Traced, index: Traced, size: Int) -> tuple[Rows, Buffer, Buffer | None]:
     """The rows, the bins' offsets, and the order in which to read the rows unless they lie in it."""
     # One element is cheaper to move with its index than to gather afterwards.
-    values = routines.flat(unrounded(x)) if product(x.sizes[1:]) == 1 else None
+    values = routines.flat(routines.unrounded(x)) if product(x.sizes[1:]) == 1 else None
     offsets, moved = _grouped(index.astype(np.int64), size, values)
     return (Rows.row_major(moved, x.sizes[0], 1), offsets, None) if values else (Rows.of(x), offsets, moved)
 
@@ -46,7 +47,7 @@ def _grouped(index: Traced, size: Int, values: Buffer | None) -> tuple[Buffer, B
     ):
         items //= 2
     tiles, bits = ceil_div(rows, radix * items), radix.bit_length() - 1
-    keyed = traced(np.where((index >= 0) & (index < size), index, size)).astype(DTYPES[key])
+    keyed = where((index >= 0) & (index < size), index, size).astype(DTYPES[key])
     keys, spare_keys = routines.copied(keyed, "keys"), Buffer("keys", key, rows)
     spare_values = [Buffer("values", value, rows) for _ in range(2)]
     counts = Buffer("counts", place, radix * tiles)

@@ -16,6 +16,7 @@ from reducegen.fusion.graph.nodes import Buffer, Node, Parameter, access, apply,
 from reducegen.fusion.graph.sizes import Int, Shape, Size, product
 from reducegen.fusion.trace.dtypes import TraceError, Weak, computed_in, scalar_of
 from reducegen.fusion.trace.numbers import RuntimeFloat, TracedShape
+from reducegen.fusion.trace.tracking import Pair, Trackable, primitive
 from reducegen.ir.types import BOOL, F64, I64, Scalar
 from reducegen.sim import DTYPES
 
@@ -77,7 +78,8 @@ def _written(target: object, result: Any) -> Any:
         )
     if not np.can_cast(DTYPES[computed_in(result.type)], DTYPES[computed_in(target.type)], "same_kind"):
         raise TraceError(f"cannot write {result.dtype} into an array of {target.dtype}")
-    target.node = operand(result, target.type, target.sizes)
+    written = converted(result, target.type, target.sizes)
+    target._node, target.origin = written._node, written.origin
     return target
 
 
@@ -85,12 +87,15 @@ def _method(function: Any) -> Callable[..., Any]:
     return lambda self, *inputs, **options: function(self, *inputs, **options)
 
 
-class Traced(NDArrayOperatorsMixin):
+class Traced(Trackable, NDArrayOperatorsMixin):
     """Its node is in the type that it is computed in: f32 for f16 and bf16."""
+
+    is_weak = False  # it stands for a Python float, and so takes the type of the array beside it
+    is_whole_words = False  # its integers mean nothing if they are narrowed
 
     def __init__(self, node: Node, sizes: Shape, type: Scalar | None = None, is_shared: bool = False) -> None:
         self.type, self.sizes = type or node.type, sizes
-        self.node = convert(node, computed_in(self.type))
+        self._node = convert(node, computed_in(self.type))
         self.is_shared = is_shared  # NumPy would have other arrays see a write to it
 
     def __repr__(self) -> str:
@@ -129,18 +134,20 @@ class Traced(NDArrayOperatorsMixin):
         return Traced(constant(self.node.type, 0) if is_empty else change(self.node), sizes, self.type, True)
 
     def astype(self, dtype: Any, copy: bool = True) -> Traced:
-        return Traced(convert(self.node, scalar_of(dtype)), self.sizes)
+        return rounded(self, scalar_of(dtype))
 
     def view(self, dtype: Any) -> Traced:
         type = scalar_of(dtype)
         if type.bits != self.type.bits:
             raise TraceError(f"a view of {self.dtype} can be traced only as a type of its size, not as {DTYPES[type]}")
-        self.is_shared, own = True, convert(self.node, self.type)
-        return Traced(own if type is self.type else apply("bitcast", own, type=type), self.sizes, type, True)
+        bits = apply("bitcast", convert(self._node, self.type), type=type)
+        view = rounded(self, type) if type is self.type else Traced(bits, self.sizes)
+        self.is_shared = view.is_shared = True
+        return view
 
     def widened(self, type: Scalar) -> Traced:
         """As `astype`, but with no rounding to f16 or bf16."""
-        return Traced(convert(self.node, computed_in(type)), self.sizes, type)
+        return converted(self, type, self.sizes)
 
     def reshape(self, *shape: Any, order: str = "C") -> Any:
         return HANDLERS[np.reshape](self, shape[0] if len(shape) == 1 else shape, order)
@@ -185,7 +192,7 @@ class Traced(NDArrayOperatorsMixin):
     __float__ = __int__ = __index__ = __complex__ = __array__ = item = tolist = _value
 
 
-class Complex:
+class Complex(Pair):
     """A complex array. The sums in `statistics` and `products` take one; anything else takes its parts."""
 
     def __init__(self, real: Traced, imag: Traced) -> None:
@@ -219,6 +226,12 @@ def traced(value: Any) -> Traced:
     return _captured(np.asarray(value))
 
 
+def placeholder(type: Scalar, shape: Shape) -> Traced:
+    """An array with no memory, to find out what a trace would read or give."""
+    buffer = Buffer("placeholder", type, product(shape), is_argument=True)
+    return Traced(access(buffer, Layout.row_major(shape)), shape, is_shared=True)
+
+
 def _captured(data: Any) -> Traced:
     type = scalar_of(data.dtype)
     flat = np.array(data, DTYPES[type], order="C").ravel()
@@ -234,7 +247,20 @@ def weak_or_traced(value: Any) -> Any:
 
 
 def type_of(value: Any) -> Scalar | Weak:
-    return value.type if isinstance(value, Traced) else int if isinstance(value, int | Size) else float
+    if isinstance(value, Traced) and not value.is_weak:
+        return value.type
+    return int if isinstance(value, int | Size) else float
+
+
+@primitive
+def rounded(array: Traced, type: Scalar) -> Traced:
+    return Traced(convert(array.node, type), array.sizes)
+
+
+@primitive
+def converted(value: Any, type: Scalar, shape: Shape) -> Traced:
+    """`operand`, as an array."""
+    return Traced(operand(value, type, shape), shape, type)
 
 
 def operand(value: Any, type: Scalar, shape: Shape) -> Node:

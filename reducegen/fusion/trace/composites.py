@@ -33,7 +33,7 @@ implements(getattr(np, "unstack", None))(lambda x, *, axis=0: tuple(np.moveaxis(
 implements(np.fliplr)(lambda m: np.flip(m, 1))
 implements(np.flipud)(lambda m: np.flip(m, 0))
 implements(np.allclose)(lambda a, b, *inputs, **options: np.all(np.isclose(a, b, *inputs, **options)))
-implements(np.sinc)(lambda x: np.where(x == 0, 1, np.sin(math.pi * x) / (math.pi * x)))
+implements(np.sinc)(lambda x: np.where(x == 0, 1, np.sin(math.pi * x) / (math.pi * np.where(x == 0, 1, x))))
 
 
 @implements(np.select)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from reducegen.fusion.trace.array import Traced
+from reducegen.fusion.trace.tracking import detached
 from reducegen.fusion.trace.ufuncs import bits_of, ufunc, where, with_bits
 
 _HUGE = 2.0**28  # from here, 1 is lost beside a square
@@ -15,6 +16,7 @@ _HUGE = 2.0**28  # from here, 1 is lost beside a square
 
 def power_of_two_near(magnitude: Traced) -> tuple[Traced, Traced]:
     """A normal power of two that brings a finite magnitude below 4, and its inverse. Multiplying by one is exact."""
+    magnitude = detached(magnitude)
     type = magnitude.node.type
     step = 1 << (type.precision - 1)
     top = type.encode(math.inf)

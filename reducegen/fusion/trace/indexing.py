@@ -16,8 +16,9 @@ from reducegen.fusion.trace.array import Traced, broadcast, common_shape, implem
 from reducegen.fusion.trace.dtypes import TraceError, common_type
 from reducegen.fusion.trace.shaping import arranged, broadcast_to, expand_dims, reshape, sliced
 from reducegen.fusion.trace.stages import refuse_on_the_host
+from reducegen.fusion.trace.tracking import detached, primitive
 from reducegen.fusion.trace.ufuncs import where
-from reducegen.ir.types import I64
+from reducegen.ir.types import I64, Scalar
 
 
 def indices_along(axis: int, shape: Shape) -> Traced:
@@ -41,15 +42,16 @@ def _in_range(index: Any, size: Any) -> Any:
     return np.clip(where(index < 0, index + size, index), 0, size - 1)
 
 
-def _taken(a: Traced, sources: Sequence[int | None], indices: dict[int, Any], shape: Shape) -> Traced:
+@primitive
+def taken(a: Traced, sources: Sequence[int | None], indices: dict[int, Any], shape: Shape) -> Traced:
     nodes = {axis: broadcast(index, shape) for axis, index in indices.items()}
-    return Traced(a.node, a.sizes, a.type).viewed(shape, lambda node: views.take(node, sources, nodes, shape)).copy()  # type: ignore[no-any-return]
+    return a.copy().viewed(shape, lambda node: views.take(node, sources, nodes, shape)).copy()  # type: ignore[no-any-return]
 
 
-def _along(a: Traced, axis: int, index: Traced) -> Traced:
-    shape = common_shape([sliced(Traced(a.node, a.sizes), axis, 0, 1) if a.sizes[axis] != 0 else index, index])
+def along(a: Traced, axis: int, index: Traced) -> Traced:
+    shape = common_shape([sliced(detached(a), axis, 0, 1) if a.sizes[axis] != 0 else index, index])
     sources = [None if at == axis or size == 1 else at for at, size in enumerate(a.sizes)]
-    return _taken(a, sources, {axis: index}, shape)
+    return taken(a, sources, {axis: index}, shape)
 
 
 @implements(np.take_along_axis)
@@ -58,7 +60,7 @@ def _take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Traced:
     if indices.ndim != arr.ndim:
         raise TraceError(f"indices of shape {indices.sizes} must have as many axes as the array's shape {arr.sizes}")
     at = one_axis(axis or 0, arr.sizes)
-    return _along(arr, at, _in_range(indices, arr.sizes[at]))
+    return along(arr, at, _in_range(indices, arr.sizes[at]))
 
 
 @implements(np.take)
@@ -103,7 +105,7 @@ def _subscript(a: Traced, key: Any) -> Traced:
     after = (1,) * (len(sources) - place)
     indices = {axis: reshape(index, index.sizes + after) for axis, index in arrays.items()}
     sources[place:place], sizes[place:place] = [None] * len(picked), picked
-    return _taken(a, sources, indices, tuple(sizes))
+    return taken(a, sources, indices, tuple(sizes))
 
 
 def _position(index: int, axis: int, shape: Shape) -> Int:
@@ -137,16 +139,22 @@ def _concatenate(arrays: Sequence[Any], axis: int | None = 0) -> Traced:
     at, type = one_axis(axis or 0, first), common_type([piece.type for piece in pieces])
     if any(p.ndim != len(first) or p.sizes[:at] + p.sizes[at + 1 :] != first[:at] + first[at + 1 :] for p in pieces):
         raise TraceError(f"cannot join shapes {', '.join(str(piece.sizes) for piece in pieces)} along axis {axis}")
+    return joined(pieces, at, type)
+
+
+@primitive
+def joined(pieces: Sequence[Traced], at: int, type: Scalar) -> Traced:
+    first = pieces[0].sizes
     shape = (*first[:at], sum(piece.sizes[at] for piece in pieces), *first[at + 1 :])
     index: Any = indices_along(at, shape)
     start: Int = 0
-    joined: Any = np.zeros_like(pieces[0].widened(type), shape=shape)
+    whole: Any = np.zeros_like(pieces[0].widened(type), shape=shape)
     for piece in pieces:
         if (size := piece.sizes[at]) != 0:
-            spread = _along(piece.widened(type), at, np.minimum(np.maximum(index - start, 0), traced(size - 1)))
-            joined = where(index >= start, spread, joined) if start != 0 else broadcast_to(spread, shape).copy()
+            spread = along(piece.widened(type), at, np.minimum(np.maximum(index - start, 0), traced(size - 1)))
+            whole = where(index >= start, spread, whole) if start != 0 else broadcast_to(spread, shape).copy()
             start = start + size
-    return joined  # type: ignore[no-any-return]
+    return whole  # type: ignore[no-any-return]
 
 
 @implements(np.stack)
@@ -159,10 +167,13 @@ def _roll(a: Traced, shift: int, axis: int | None = None) -> Traced:
     if axis is None:
         return reshape(_roll(reshape(a, -1), shift, 0), a.sizes)
     at = one_axis(axis, a.sizes)
-    if a.is_empty:
-        return a
-    index = indices_along(at, a.sizes) - operator.index(shift) % a.sizes[at]
-    return _along(a, at, where(index < 0, index + a.sizes[at], index))
+    return a if a.is_empty else rolled(a, operator.index(shift), at)
+
+
+@primitive
+def rolled(a: Traced, shift: int, at: int) -> Traced:
+    index = indices_along(at, a.sizes) - shift % a.sizes[at]
+    return along(a, at, where(index < 0, index + a.sizes[at], index))
 
 
 @implements(np.diagonal)
@@ -172,7 +183,7 @@ def diagonal(a: Traced, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Trac
     count = max(min(a.sizes[first] + min(offset, 0), a.sizes[second] - max(offset, 0)), 0)
     index = indices_along(0, (count,))
     indices = {first: index - min(offset, 0), second: index + max(offset, 0)}
-    return _taken(a, [*rest, None], indices, (*(a.sizes[axis] for axis in rest), count))
+    return taken(a, [*rest, None], indices, (*(a.sizes[axis] for axis in rest), count))
 
 
 def _above_diagonal(m: Traced) -> Any:

@@ -21,8 +21,9 @@ from reducegen.fusion.graph.nodes import (
     walk,
 )
 from reducegen.fusion.graph.sizes import Int, Shape, product
-from reducegen.fusion.trace.array import Traced, operand, some_axes, weak_or_traced
-from reducegen.fusion.trace.dtypes import TraceError
+from reducegen.fusion.trace.array import Traced, converted, operand, some_axes, weak_or_traced
+from reducegen.fusion.trace.dtypes import TraceError, computed_in
+from reducegen.fusion.trace.tracking import detached, reducing_primitive
 from reducegen.ir.types import BOOL, I32, I64, Number
 
 _LONGEST_FOR_I32 = 1 << 30
@@ -32,14 +33,21 @@ class Monoid(NamedTuple):
     """A combiner with its operands."""
 
     combiner: Combiner
-    nodes: Sequence[Node]  # one for each array, and then perhaps a flag
     arrays: Sequence[Traced]
+    combine: Callable[[Any, Any], Any] | None = None  # on tuples; None for a built-in one
+
+    @property
+    def nodes(self) -> list[Node]:
+        """One for each array, and then perhaps the flag that says that this is no padding."""
+        flags = len(self.combiner.identity) - len(self.arrays)
+        return [array.node for array in self.arrays] + [constant(BOOL, True)] * flags
 
 
 def count_along(a: Any, axis: Any) -> Int:
     return product(a.sizes[at] for at in some_axes(axis, a.sizes))
 
 
+@reducing_primitive
 def reduce_with(operator: str, a: Traced, axis: Any, keepdims: bool, empty: Number | None = None) -> Traced:
     """With no `empty` total, a reduction of no elements is an error."""
     if empty is None:
@@ -49,6 +57,7 @@ def reduce_with(operator: str, a: Traced, axis: Any, keepdims: bool, empty: Numb
     return Traced(total, shape, a.type)
 
 
+@reducing_primitive
 def position_of(operator: str, a: Traced, axis: Any, keepdims: bool) -> Traced:
     """Over several axes, the position counts through them in row-major order."""
     _require_elements(operator, a, axis)
@@ -62,9 +71,10 @@ def position_of(operator: str, a: Traced, axis: Any, keepdims: bool) -> Traced:
     return Traced(convert(position, I64), shape)
 
 
+@reducing_primitive
 def reduce_by(monoid: Monoid, axis: Any, keepdims: bool) -> list[Traced]:
-    combiner, nodes, arrays = monoid
-    totals, shape = _reduced(combiner, nodes, arrays[0].sizes, axis, keepdims, combiner.identity)
+    combiner, arrays, _ = monoid
+    totals, shape = _reduced(combiner, monoid.nodes, arrays[0].sizes, axis, keepdims, combiner.identity)
     return [Traced(total, shape, array.type) for total, array in zip(totals, arrays, strict=False)]
 
 
@@ -77,16 +87,19 @@ def monoid_of(
     is_identity_exact: bool = False,
 ) -> Monoid:
     """The arrays have one shape. Padding holds the identity if it is exact, and is otherwise flagged and skipped."""
-    nodes = [array.node for array in arrays]
     empty = [operand(number, array.type, ()) for number, array in zip(identity, arrays, strict=True)]
-    flag: list[Node] = [] if is_identity_exact else [constant(BOOL, True)]
-    left, right = reductions.combiner_parameters([node.type for node in nodes + flag])
+    flag = [] if is_identity_exact else [BOOL]
+    left, right = reductions.combiner_parameters([computed_in(array.type) for array in arrays] + flag)
     sides = [tuple(Traced(p, (), a.type, True) for p, a in zip(side, arrays, strict=False)) for side in (left, right)]
-    given = combine(*(side if is_tuple else side[0] for side in sides))
-    parts = list(given) if isinstance(given, tuple | list) else [given]
-    if len(parts) != len(arrays):
-        raise TraceError(f"`combine` gives {len(parts)} value(s), but takes {len(arrays)}")
-    results = [operand(weak_or_traced(part), array.type, ()) for part, array in zip(parts, arrays, strict=True)]
+
+    def on_tuples(a: Any, b: Any) -> list[Traced]:
+        given = combine(a, b) if is_tuple else combine(a[0], b[0])
+        parts = list(given) if isinstance(given, tuple | list) else [given]
+        if len(parts) != len(a):
+            raise TraceError(f"`combine` gives {len(parts)} value(s), but takes {len(a)}")
+        return [converted(weak_or_traced(part), like.type, ()) for part, like in zip(parts, a, strict=True)]
+
+    results = [detached(part).node for part in on_tuples(*sides)]
     if any(isinstance(node, Access | Gather | Parameter) and node not in left + right for node in walk(results)):
         raise TraceError("`combine` must compute from its two arguments and constants alone")
     if flag:
@@ -95,7 +108,7 @@ def monoid_of(
         results.append(apply("|", left[-1], right[-1]))
     padding = tuple(node for node in (*empty, *[constant(BOOL, False)] * len(flag)) if isinstance(node, Constant))
     combiner = Combiner(getattr(combine, "__name__", "combine").strip("_"), left, right, tuple(results), padding)
-    return Monoid(combiner, nodes + flag, arrays)
+    return Monoid(combiner, list(arrays), on_tuples)
 
 
 def _reduced(

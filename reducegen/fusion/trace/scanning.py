@@ -16,13 +16,15 @@ from reducegen.fusion.trace.dtypes import TraceError
 from reducegen.fusion.trace.reducing import Monoid
 from reducegen.fusion.trace.shaping import reshape
 from reducegen.fusion.trace.statistics import as_float, as_terms, instead_of_nan, sum_of_exponentials
+from reducegen.fusion.trace.tracking import primitive
 from reducegen.fusion.trace.ufuncs import where
 from reducegen.ir.types import BOOL
 
 
+@primitive
 def scan_by(monoid: Monoid, axis: Any, exclusive: bool = False, reverse: bool = False) -> list[Traced]:
     """Several axes count as one, in row-major order. With None the result is flat, as NumPy's is."""
-    combiner, nodes, arrays = monoid
+    (combiner, arrays, _), nodes = monoid, monoid.nodes
     shape = arrays[0].sizes
     axes = some_axes(axis, shape)
 
@@ -43,10 +45,12 @@ def scan_by(monoid: Monoid, axis: Any, exclusive: bool = False, reverse: bool = 
     return [reshape(result, -1).copy() if axis is None else result for result in results]
 
 
+@primitive
 def scan_with(operator: str, a: Traced, axis: Any, exclusive: bool = False, reverse: bool = False) -> Traced:
-    return scan_by(Monoid(reductions.builtin(operator, a.node.type), [a.node], [a]), axis, exclusive, reverse)[0]
+    return scan_by(Monoid(reductions.builtin(operator, a.node.type), [a]), axis, exclusive, reverse)[0]
 
 
+@primitive
 def logcumsumexp(a: Any, axis: Any = 0, exclusive: bool = False, reverse: bool = False) -> Any:
     top, rest = scan_by(sum_of_exponentials(as_float(a)), axis, exclusive, reverse)
     return top + np.log1p(rest)
@@ -85,4 +89,4 @@ for _operator in ("and", "or", "xor"):
     implements((_bitwise := getattr(np, f"bitwise_{_operator}"), "accumulate"))(
         lambda a, axis=0, by=_operator, ufunc=_bitwise: scan_with(by, ufunc(a, a) if a.type.is_float else a, axis)
     )
-implements((np.logaddexp, "accumulate"))(logcumsumexp)
+implements((np.logaddexp, "accumulate"))(lambda a, axis=0: logcumsumexp(a, axis))

@@ -10,8 +10,9 @@ import numpy as np
 
 from reducegen.fusion.graph import views
 from reducegen.fusion.graph.sizes import Int, Shape, Size, product
-from reducegen.fusion.trace.array import Traced, broadcast, common_shape, implements, one_axis, some_axes, traced
+from reducegen.fusion.trace.array import Traced, common_shape, converted, implements, one_axis, some_axes, traced
 from reducegen.fusion.trace.dtypes import TraceError
+from reducegen.fusion.trace.tracking import primitive
 
 
 def shape_from(given: Any) -> Shape:
@@ -19,12 +20,14 @@ def shape_from(given: Any) -> Shape:
     return tuple(size if isinstance(size, Size) else operator.index(size) for size in sizes)
 
 
+@primitive
 def arranged(a: Traced, sources: Sequence[int | None]) -> Traced:
     """None adds an axis of length 1."""
     shape = tuple(1 if source is None else a.sizes[source] for source in sources)
     return a.viewed(shape, lambda node: views.arrange(node, sources, shape))
 
 
+@primitive
 def sliced(a: Traced, axis: int, start: Int, count: Int, step: int = 1) -> Traced:
     shape = (*a.sizes[:axis], count, *a.sizes[axis + 1 :])
     return a.viewed(shape, lambda node: views.slice_axis(node, axis, start, step, shape))
@@ -42,7 +45,12 @@ def reshape(a: Any, shape: Any, order: str = "C", copy: bool | None = None) -> T
     sizes = tuple(total // rest if size == -1 and rest != 0 else size for size in wanted)
     if len(known) < len(wanted) - 1 or any(size < 0 for size in sizes) or product(sizes) != total:
         raise TraceError(f"cannot reshape an array of shape {a.sizes} to {wanted}")
-    return traced(a).viewed(sizes, lambda node: views.reshape(node, sizes))
+    return reshaped(a, tuple(1 if size == 1 else size for size in sizes))
+
+
+@primitive
+def reshaped(a: Traced, shape: Shape) -> Traced:
+    return a.viewed(shape, lambda node: views.reshape(node, shape))
 
 
 @implements(np.transpose)
@@ -85,8 +93,9 @@ def expand_dims(a: Traced, axis: Any) -> Traced:
 @implements(np.broadcast_to)
 def broadcast_to(array: Any, shape: Any) -> Traced:
     source, sizes = traced(array), shape_from(shape)
-    node = broadcast(source, sizes)
-    return source.viewed(sizes, lambda _: node)
+    view = converted(source, source.type, sizes)
+    source.is_shared = view.is_shared = True
+    return view
 
 
 @implements(np.broadcast_arrays)

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from reducegen.fusion.graph.sizes import Int
-from reducegen.fusion.trace.array import Complex, Traced, implements, operand, some_axes, traced, weak_or_traced
+from reducegen.fusion.trace.array import Complex, Traced, converted, implements, some_axes, traced, weak_or_traced
 from reducegen.fusion.trace.dtypes import TraceError
 from reducegen.fusion.trace.elementary import power_of_two_near
 from reducegen.fusion.trace.numbers import RuntimeFloat, spelled
 from reducegen.fusion.trace.reducing import Monoid, count_along, monoid_of, position_of, reduce_by, reduce_with
 from reducegen.fusion.trace.shaping import expand_dims, sliced, squeeze
+from reducegen.fusion.trace.tracking import kept, primitive, reducing_primitive, with_own_gradient
 from reducegen.fusion.trace.ufuncs import call, where
 from reducegen.ir.types import BOOL, F32, F64, I64, U64, Number, Scalar
 
@@ -40,6 +41,7 @@ def one_over(count: Int, less: Any = 0) -> Any:
     return RuntimeFloat("per_element", f"(1 / {rest} if {rest} > 0 else float('inf'))")
 
 
+@primitive
 def exponential(x: Traced) -> Any:
     """For a result that is rounded to 16 bits, which hides the error of the hardware's approximation."""
     return call("fast_exp", x) if x.type.is_half else np.exp(x)
@@ -67,7 +69,7 @@ def _from(initial: Any, function: np.ufunc, total: Traced) -> Any:
 
 
 def like(number: Any, array: Traced) -> Traced:
-    return Traced(operand(weak_or_traced(number), array.type, ()), (), array.type)
+    return converted(weak_or_traced(number), array.type, ())
 
 
 def _extreme(operator: str, function: np.ufunc) -> Callable[..., Any]:
@@ -161,22 +163,23 @@ def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = 
     return total(weighted, axis, keepdims=keepdims) / total(np.full_like(weighted, weights), axis, keepdims=keepdims)
 
 
-def centred(a: Traced, axis: Any, floor: Any = 0) -> tuple[Any, Any, Any, Any]:
+def centred(a: Traced, axis: Any, floor: Any = 0) -> tuple[Any, Any, Any, Any, Any]:
     """The corrected two-pass algorithm, in units of a power of two near the greatest magnitude or the floor.
 
-    Gives the elements less their mean, the sum of the squares of those, the scale, and its inverse.
+    Gives the elements less their mean, the sum of the squares of those, the scale, its inverse, and the mean.
     """
     share = one_over(count_along(a, axis))
     scale, inverse = power_of_two_near(greatest(abs(a), axis, keepdims=True, initial=floor))
-    rough = a * scale - total(a * (share / 2), axis, keepdims=True) * scale * 2
+    guess = total(a * (share / 2), axis, keepdims=True) * scale * 2
+    rough = a * scale - guess
     excess = total(rough, axis, keepdims=True)
     shift = excess / count_along(a, axis)
-    return rough - shift, np.maximum(total(rough * rough, axis, keepdims=True) - shift * excess, 0), scale, inverse
+    squares = np.maximum(total(rough * rough, axis, keepdims=True) - shift * excess, 0)
+    return rough - shift, squares, scale, inverse, guess + shift
 
 
-def _spread(
-    is_root: bool, a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: bool = False
-) -> Any:
+@reducing_primitive
+def spread(is_root: bool, a: Any, axis: Any, dtype: Any, ddof: Any, keepdims: bool) -> Any:
     is_narrow = traced(a).type.precision <= F32.precision and dtype is None
     a, axes = as_float(a, dtype), some_axes(axis, a.sizes)
     count = count_along(a, axis)
@@ -188,10 +191,16 @@ def _spread(
         excess, squares = (total(terms, axis, keepdims=True) for terms in (wide - first, (wide - first) ** 2))
         squares, inverse = np.maximum(squares - excess * (excess * one_over(count)), 0), 1
     else:
-        _, squares, _, inverse = centred(a, axis)
+        _, squares, _, inverse, _ = centred(a, axis)
     variance = squares * one_over(count, ddof)
     result = (np.sqrt(variance) * inverse if is_root else variance * inverse * inverse).widened(a.type)
     return result if keepdims else squeeze(result, axes).copy()
+
+
+def _spread(
+    is_root: bool, a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: bool = False
+) -> Any:
+    return spread(is_root, a, axis, dtype, ddof, keepdims)
 
 
 implements(np.var)(partial(_spread, False))
@@ -202,11 +211,19 @@ def norm(x: Any, axis: Any, ord: Any, keepdims: bool) -> Any:
     """Of vectors: all the axes named count as one."""
     if isinstance(ord, str | RuntimeFloat) or ord != ord:
         raise TraceError("`ord` must be a number that is known at compile time")
-    parts = [x.real, x.imag] if isinstance(x, Complex) else [as_float(x)]
+    return norm_of_parts([x.real, x.imag] if isinstance(x, Complex) else [as_float(x)], axis, ord, keepdims)
+
+
+def magnitude(parts: list[Any]) -> Any:
+    return np.hypot(*parts) if len(parts) > 1 else abs(parts[0])
+
+
+@reducing_primitive
+def norm_of_parts(parts: list[Traced], axis: Any, ord: Any, keepdims: bool) -> Any:
     add_up = partial(total, axis=axis, keepdims=keepdims)
     if ord == 2:
         return _euclidean(parts, add_up, parts[0].type)
-    size = abs(x if isinstance(x, Complex) else parts[0])
+    size = magnitude(parts)
     if ord in (0, 1):
         return add_up(size if ord else (size != 0).widened(size.type))
     extreme = partial(greatest, initial=0) if ord > 0 else partial(least, initial=math.inf)
@@ -257,5 +274,16 @@ def sum_of_exponentials(x: Traced) -> Monoid:
 
 @implements((np.logaddexp, "reduce"))
 def logsumexp(x: Any, axis: Any = 0, *, keepdims: bool = False) -> Any:
-    top, rest = reduce_by(sum_of_exponentials(as_float(x)), axis, keepdims)
-    return top + np.log1p(rest)
+    total = _logsumexp(as_float(x), axis)
+    return total if keepdims else squeeze(total, some_axes(axis, x.sizes)).copy()
+
+
+@with_own_gradient
+def _logsumexp(x: Any, axis: Any) -> Any:
+    top, rest = map(kept, reduce_by(sum_of_exponentials(x), axis, True))
+
+    def backward(grad: Any) -> Any:
+        """Not from the result, which has lost `rest` beside a large top."""
+        return (where(x == -math.inf, 0, exponential(x - top) * (grad / (1 + rest))),)
+
+    return top + np.log1p(rest), backward

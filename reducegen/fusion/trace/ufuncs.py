@@ -21,7 +21,8 @@ from reducegen.fusion.trace.array import (
     weak_or_traced,
 )
 from reducegen.fusion.trace.dtypes import TraceError, common_type, loop_types, scalar_of
-from reducegen.ir.types import BOOL, F64, signed, unsigned
+from reducegen.fusion.trace.tracking import primitive
+from reducegen.ir.types import BOOL, F64, Scalar, signed, unsigned
 
 _SAME_NAME = "sqrt exp exp2 expm1 log log2 log10 log1p sin cos tan tanh copysign"
 _RENAMED = {"divide": "/", "subtract": "-", "left_shift": "<<", "right_shift": ">>", "bitwise_and": "&"}
@@ -39,10 +40,12 @@ def ufunc(function: np.ufunc, build: Callable[..., Any]) -> None:
         types, shape = loop_types(function, given), common_shape(values)
         results = build(*(Traced(operand(v, t, shape), shape, t) for v, t in zip(values, types, strict=False)))
         if function.nout == 1:
-            return results.widened(types[-1])
+            result = results.widened(types[-1])
+            result.is_weak = result.type.is_float and not any(isinstance(type, Scalar) for type in given)
+            return result
         return tuple(result.widened(type) for result, type in zip(results, types[len(values) :], strict=True))
 
-    HANDLERS[function] = handler
+    HANDLERS[function] = primitive(handler, function)
 
 
 def call(function: str, *arrays: Traced) -> Traced:
@@ -60,6 +63,7 @@ def with_bits(bits: Traced, like: Traced) -> Traced:
 
 
 @implements(np.where)
+@primitive
 def where(condition: Any, x: Any, y: Any) -> Traced:
     condition, values = traced(condition), [weak_or_traced(x), weak_or_traced(y)]
     type, shape = common_type([type_of(value) for value in values]), common_shape([condition, *values])
@@ -80,7 +84,7 @@ def _comparison(function: np.ufunc, sign: str, is_swapped: bool = False) -> None
         nodes = [operand(value, unsigned(8) if common is BOOL else common, shape) for value in (left, right)]
         return Traced(apply(sign, *(reversed(nodes) if is_swapped else nodes)), shape)
 
-    HANDLERS[function] = handler
+    HANDLERS[function] = primitive(handler)
 
 
 def _compare_across_signs(function: np.ufunc, left: Traced, right: Traced) -> Traced:
@@ -173,8 +177,12 @@ HANDLERS[np.absolute] = lambda x, **options: abs(x) if isinstance(x, Complex) el
 
 @implements(np.clip)
 def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
-    a = traced(a)
-    for bound, function in ((a_min, np.maximum), (min, np.maximum), (a_max, np.minimum), (max, np.minimum)):
+    return clipped(traced(a), min if a_min is None else a_min, max if a_max is None else a_max)
+
+
+@primitive
+def clipped(a: Any, low: Any, high: Any) -> Any:
+    for bound, function in ((low, np.maximum), (high, np.minimum)):
         if type(bound) is int and a.type.is_integer:
             bound = sorted((a.type.lowest, bound, a.type.highest))[1]
         a = a if bound is None else function(a, bound)
@@ -205,7 +213,7 @@ def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool
 
 
 implements(np.astype)(lambda x, dtype, copy=True: x.astype(dtype))
-implements(np.copy)(lambda a, order=None: Traced(a.node, a.sizes, a.type))
+implements(np.copy)(lambda a, order=None: a.widened(a.type))
 implements(np.real)(lambda val: val.real if isinstance(val, Complex) else val)
 implements(np.imag)(lambda val: val.imag if isinstance(val, Complex) else np.zeros_like(val))
 implements(np.isposinf)(lambda x: x == math.inf)

@@ -15,6 +15,7 @@ from reducegen.runtime.interop.jax import Jax, JaxTracer
 from reducegen.runtime.interop.numba import Numba
 from reducegen.runtime.interop.numpy import NumPy
 from reducegen.runtime.interop.torch import Torch
+from reducegen.runtime.interop.xla import Xla
 
 # By a class's package and name. The first that any base matches decides.
 _BY_BASE: dict[tuple[str, str], type[Framework]] = {
@@ -24,6 +25,7 @@ _BY_BASE: dict[tuple[str, str], type[Framework]] = {
     ("jax", "Tracer"): JaxTracer,
     ("jaxlib", "ArrayImpl"): Jax,
     ("numba", "DeviceNDArrayBase"): Numba,
+    ("reducegen", "LentArray"): Xla,
 }
 
 

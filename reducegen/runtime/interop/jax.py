@@ -117,7 +117,7 @@ class JaxTracer(Framework):
 
     def locate(self, name: str, array: Any) -> tuple[int, int]:
         transform = _TRANSFORMS.get(kind := type(array).__name__, f"a JAX transform ({kind})")
-        hint = "call the kernel outside the transform, or through `jax.pure_callback`"
+        hint = "a fused function works there, with no `out=` or `stream=`; call a kernel through `jax.pure_callback`"
         raise LaunchError(f"argument `{name}` is being traced by {transform}, so it has no data", hint=hint)
 
     def read(self, name: str, array: Any, device: int, stream: int, is_written: bool = False) -> Fields:

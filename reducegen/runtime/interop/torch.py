@@ -1,13 +1,13 @@
 """torch's tensors, through their own fields, which is quicker than DLPack and does not mind `requires_grad`.
 
-torch cannot see a kernel. So whatever records, transforms or differentiates what it sees is refused here by name.
+torch cannot see a launch. A call that it must see goes through an operator, or else is refused here.
 """
 
 from __future__ import annotations
 
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from importlib import import_module
 from typing import Any
@@ -40,7 +40,7 @@ from reducegen.runtime.views import (
 )
 from reducegen.sim.scalars import Data
 
-_CUSTOM_OP = "wrap the call in a `torch.library.custom_op`, and register the rule that the transform needs"
+_CUSTOM_OP = "leave out `out=` and `stream=`, or wrap the call in a `torch.library.custom_op` that has the rule for it"
 _FUNCTORCH = {
     "Vmap": "torch.vmap",
     "Grad": "torch.func.grad, vjp or jacrev",
@@ -61,8 +61,8 @@ class Torch(Framework):
     def __init__(self) -> None:
         self._torch = torch = import_module("torch")
         require_version("torch", torch.__version__, (2, 6))
-        self._dtypes = {element: getattr(torch, dtype.name) for element, dtype in NUMPY_DTYPES.items()}
-        self._elements = {dtype: (element, element.bytes) for element, dtype in self._dtypes.items()}
+        self.dtypes = {element: getattr(torch, dtype.name) for element, dtype in NUMPY_DTYPES.items()}
+        self._elements = {dtype: (element, element.bytes) for element, dtype in self.dtypes.items()}
         self._plain = frozenset({torch.Tensor, torch.nn.Parameter})
         self._forward_ad, self._is_grad_enabled = torch.autograd.forward_ad, torch.is_grad_enabled
         # What torch's own generated code calls. The public forms take up to 50 times as long.
@@ -88,7 +88,7 @@ class Torch(Framework):
         if type(array) not in self._plain:
             self._refuse_wrapper(name, array)
         if (array.requires_grad and self._is_grad_enabled()) or self._forward_ad._current_level >= 0:
-            self._report_derivatives(name, array)
+            self.report_derivatives(name, array)
         try:
             (element, size), address = self._elements[array.dtype], array.data_ptr()
             if (
@@ -107,7 +107,7 @@ class Torch(Framework):
     def inline(self, f: PythonFunction, arrays: Sequence[InlinedArray], gpu: int) -> Inlined | None:
         if not all(array.kind in self._plain and isinstance(array.element, Scalar) for array in arrays):
             return None
-        dtypes = [self._dtypes[array.element] for array in arrays]
+        dtypes = [self.dtypes[array.element] for array in arrays]
         guard = f.bind(TensorGuard(self._torch, arrays, dtypes, gpu, self._is_transforming))
         conditions = [f"not {f.bind(self._dispatch_modes)}() and {f.bind(self._forward_ad)}._current_level < 0"]
         for name, kind, element, shape, address, _ in arrays:
@@ -136,9 +136,9 @@ class Torch(Framework):
         if type(like) in self._plain and self._current_device() == device:
             rank = len(shape)
             strides = (shape[1], 1) if rank == 2 else (1,) if rank == 1 else row_major(shape)
-            tensor = self._empty(tuple(shape), strides, self._dtypes[element])
+            tensor = self._empty(tuple(shape), strides, self.dtypes[element])
         else:
-            tensor = like.new_empty(shape, dtype=self._dtypes[element])
+            tensor = like.new_empty(shape, dtype=self.dtypes[element])
         return tensor, tensor.data_ptr()
 
     def mark_written(self, array: Any) -> None:
@@ -154,8 +154,40 @@ class Torch(Framework):
 
     def from_numpy(self, data: Data) -> Any:
         if data.dtype.isbuiltin == 2:  # from ml_dtypes, which torch does not read
-            return self._torch.from_numpy(data.view(f"i{data.itemsize}")).view(self._dtypes[ELEMENTS[data.dtype]])
+            return self._torch.from_numpy(data.view(f"i{data.itemsize}")).view(self.dtypes[ELEMENTS[data.dtype]])
         return self._torch.from_numpy(data)
+
+    def is_recorded(self, tensors: Sequence[Any]) -> bool:
+        """Whether a call on these must be an operator of torch's: they have no memory, or something is watching."""
+        if self._in_functorch() or self._dispatch_modes() or self._in_jit_trace() or self._pre_dispatch_modes():
+            return True
+        return any(tensor.is_meta if type(tensor) in self._plain else self._is_stand_in(tensor) for tensor in tensors)
+
+    def element_of(self, name: str, tensor: Any) -> Element:
+        if tensor.dtype not in self._elements:
+            raise no_such_element(name, tensor.dtype)
+        return self._elements[tensor.dtype][0]
+
+    def refuse_foreign(self, names: Iterable[str], tensors: Sequence[Any]) -> None:
+        """What not even an operator can take."""
+        for name, tensor in zip(names, tensors, strict=True):
+            if type(tensor) not in self._plain and not self._is_stand_in(tensor):
+                self._refuse_wrapper(name, tensor)
+
+    def refuse_functorch(self) -> None:
+        if self._in_functorch():
+            kind = self._torch._C._functorch.peek_interpreter_stack().key().name
+            raise _unseen(_FUNCTORCH.get(kind, f"torch.func ({kind})"))
+
+    def refuse_tangents(self, tensors: Sequence[Any]) -> None:
+        if any(self._forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors):
+            raise forward_mode_refusal()
+
+    def _is_stand_in(self, tensor: object) -> bool:
+        return type(tensor).__name__ in ("FakeTensor", "FunctionalTensor")
+
+    def _pre_dispatch_modes(self) -> bool:
+        return bool(self._has_function_mode() and self._torch._ops._len_torch_dispatch_stack_pre_dispatch())
 
     def _is_transforming(self) -> bool:
         return bool(self._in_functorch() or self._dispatch_modes() or self._in_jit_trace() or self._has_function_mode())
@@ -181,17 +213,15 @@ class Torch(Framework):
         if array.is_nested or array.layout != torch.strided:
             kind = "nested" if array.is_nested else array.layout
             raise LaunchError(f"argument `{name}` is a {kind} tensor, but a kernel takes dense ones")
-        if array.dtype not in self._elements:
-            raise no_such_element(name, array.dtype)
+        element = self.element_of(name, array)
         for is_lazy, what, method in ((array.is_neg(), "negated", "neg"), (array.is_conj(), "conjugated", "conj")):
             if is_lazy:
                 raise LaunchError(f"argument `{name}` is {what} lazily", hint=f"call `.resolve_{method}()` on it")
-        element, size = self._elements[array.dtype]
         try:
             address = array.data_ptr()
         except RuntimeError:
             raise no_memory(name) from None
-        if array.numel() and address <= array.storage_offset() * size:
+        if array.numel() and address <= array.storage_offset() * element.bytes:
             raise no_memory(name)
         return View(address, element, array.shape, None if array.is_contiguous() else array.stride(), array)
 
@@ -208,9 +238,7 @@ class Torch(Framework):
 
     def _refuse_transforms(self) -> None:
         torch = self._torch
-        if self._in_functorch():
-            kind = torch._C._functorch.peek_interpreter_stack().key().name
-            raise _unseen(_FUNCTORCH.get(kind, f"torch.func ({kind})"))
+        self.refuse_functorch()
         if self._in_jit_trace():
             raise _unseen("torch.jit.trace")
         modes = [type(torch._C._get_dispatch_stack_at(at)) for at in range(self._dispatch_modes())]
@@ -223,14 +251,18 @@ class Torch(Framework):
         for mode in modes:  # these only watch or count, as a rule
             _warn(f"the dispatch mode {mode.__name__} does not see reducegen's kernels; {_CUSTOM_OP}")
 
-    def _report_derivatives(self, name: str, array: Any) -> None:
-        if self._forward_ad.unpack_dual(array).tangent is not None:
-            raise _unseen("forward-mode AD")
+    def report_derivatives(self, name: str, array: Any) -> None:
+        self.refuse_tangents([array])
         if array.requires_grad and self._is_grad_enabled():
             _warn(
-                f"argument `{name}` requires a gradient, but no gradient flows through a reducegen kernel: detach it, "
-                "use `torch.no_grad()`, or wrap the call in a `torch.library.custom_op` with `register_autograd`"
+                f"argument `{name}` requires a gradient, but no gradient flows through a hand-written kernel, or a "
+                "call with `out=` or `stream=`: detach it, use `torch.no_grad()`, or write a `torch.autograd.Function`"
             )
+
+
+def forward_mode_refusal() -> LaunchError:
+    message = "reducegen has no derivatives in forward-mode AD (torch.func.jvp or jacfwd)"
+    return LaunchError(message, hint="use reverse mode")
 
 
 def _unseen(transform: str) -> LaunchError:

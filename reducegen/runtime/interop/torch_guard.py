@@ -47,10 +47,10 @@ class TensorGuard:
 
     def check_slowly(self, *tensors: Any) -> bool:
         """Now and then, tensors that pass become the pattern for `check`."""
-        if self._is_transforming() or not all(map(self._is_wanted, tensors, self._arrays, self._dtypes)):
-            return False
         has_gradients = any(tensor.requires_grad for tensor in tensors)
         if has_gradients and self._torch.is_grad_enabled():
+            return False
+        if self._is_transforming() or not all(map(self._is_wanted, tensors, self._arrays, self._dtypes)):
             return False
         if self._slow_checks % _CHECKS_PER_GUARD == 0:
             self.has_gradients |= has_gradients

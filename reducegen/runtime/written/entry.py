@@ -10,6 +10,7 @@ from reducegen.runtime.binding.prologue import PythonFunction
 from reducegen.runtime.cuda import Function
 from reducegen.runtime.form import Form
 from reducegen.runtime.interop import HOST, shared_stream
+from reducegen.runtime.interop.torch import Torch
 from reducegen.runtime.views import Fields
 from reducegen.runtime.written.inference import inferred_from
 from reducegen.runtime.written.launcher import Launcher
@@ -17,12 +18,15 @@ from reducegen.runtime.written.shortcut import Latest, Shortcut
 from reducegen.runtime.written.writer import listed
 
 
-def write_entry(form: Form, latest: Latest) -> Callable[..., Any]:
+def write_entry(form: Form, latest: Latest, recorded_call: Callable[..., Any]) -> Callable[..., Any]:
     """It takes the call's values."""
     if not form.arrays:
         return partial(form.run_on_host, HOST)
     values, first = listed("a", form.count), form.arrays[0]
     f = PythonFunction(values)
+    if form.has_one_stream and isinstance(first.framework, Torch):
+        with f.block(f"if {f.bind(first.framework.is_recorded)}(({''.join(f'a{a.position}, ' for a in form.arrays)}))"):
+            f.line(f"return {f.bind(recorded_call)}({f.bind(form)}, {values})")
     f.line(f"device, stream = {f.bind(first.framework.locate)}({first.name!r}, a{first.position})")
     f.line(f"if device == {HOST}: return {f.bind(form.run_on_host)}(device, {values})")
     if form.has_one_stream:
