@@ -1,10 +1,11 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
 LANES ?= 4 8 16
 VULKAN_TESTS ?= tests/passes/test_portable_collectives.py tests/ops/test_portable_library.py
 
-.PHONY: demo test frameworks test-vulkan lint clean
+.PHONY: demo test frameworks test-frameworks test-vulkan lint clean
 
 demo: $(VENV)/.installed
 	$(BIN)/reducegen prove examples/warp_sum.rk --arch sm_80 --expect redux
@@ -14,7 +15,11 @@ demo: $(VENV)/.installed
 	$(BIN)/reducegen run examples/warp_sum.rk x=build/x.npy
 
 test: $(VENV)/.installed
-	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
+	$(PYTEST) --ignore tests/frameworks
+
+# torch's and JAX's compilers and transforms.
+test-frameworks: frameworks
+	$(PYTEST) tests/frameworks
 
 # With these, `make test` also runs the tests on torch, JAX and Arrow arrays.
 frameworks: $(VENV)/.installed

@@ -5,8 +5,10 @@ The call goes into Dynamo's graph whole. Later tracers run it on their own tenso
 
 from __future__ import annotations
 
+import threading
 from enum import Enum
 from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -15,12 +17,15 @@ from reducegen.tracing import CALLEES, REASON
 
 torch: Any = import_module("torch")
 
-_TOKEN = "\0reducegen constant "
-_CONSTANTS: dict[str, object] = {}  # a graph cannot hold a function or a NumPy type, so it holds a token
+# A graph cannot hold a function or a NumPy type, so it holds a token. Dynamo reads a module's attributes afresh.
+_CONSTANTS, _TOKEN = ModuleType("constants"), "reducegen_constant_"
+_LATEST = threading.local()
 
 
 def is_traceable(values: tuple[Any, ...], keywords: dict[str, Any]) -> bool:
-    return keywords.get("stream") is None and not _holds_other_arrays((values, keywords))
+    return (
+        keywords.get("stream") is None and keywords.get("out") is None and not _holds_other_arrays((values, keywords))
+    )
 
 
 def _holds_other_arrays(value: Any) -> bool:
@@ -39,7 +44,17 @@ outside_graph = torch.compiler.disable(_outside_graph, **({"reason": REASON} if 
 
 
 def traced_call(callee: str, values: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    return _call_in_graph(callee, _for_graph(values), _for_graph(keywords))
+    tensors = _call_in_graph(callee, _for_graph(values), _for_graph(keywords))
+    return _rebuilt(_latest_structure(), tensors)
+
+
+def kernel_of(module: str, name: str) -> Any:
+    return getattr(_CONSTANTS, _token_of_kernel(module, name))
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _token_of_kernel(module: str, name: str) -> Any:
+    return _token_of(CALLEES[module][name])
 
 
 def _for_graph(value: Any) -> Any:
@@ -57,7 +72,7 @@ def _for_graph(value: Any) -> Any:
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _token_of(value: object) -> str:
-    _CONSTANTS[token := f"{_TOKEN}{id(value)}"] = value
+    setattr(_CONSTANTS, token := f"{_TOKEN}{id(value)}", value)
     return token
 
 
@@ -66,9 +81,39 @@ def _from_graph(value: Any) -> Any:
         return {key: _from_graph(item) for key, item in value.items()}
     if isinstance(value, (tuple, list)):
         return getattr(value, "_make", list if isinstance(value, list) else tuple)(map(_from_graph, value))
-    return _CONSTANTS.get(value, value) if isinstance(value, str) else value
+    return getattr(_CONSTANTS, value) if isinstance(value, str) and value.startswith(_TOKEN) else value
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _call_in_graph(callee: str, values: Any, keywords: Any) -> Any:
-    return CALLEES[callee](*_from_graph(values), **_from_graph(keywords))
+    """A node can give only tensors. Dynamo runs it as it traces, and then asks what held them."""
+    tensors: list[Any] = []
+    _LATEST.structure = _structure_of(CALLEES[callee](*_from_graph(values), **_from_graph(keywords)), tensors)
+    return tensors
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _latest_structure() -> Any:
+    return _LATEST.structure
+
+
+def _structure_of(value: Any, tensors: list[Any]) -> tuple[Any, ...]:
+    if isinstance(value, torch.Tensor):
+        tensors.append(value)
+        return "tensor", len(tensors) - 1
+    if isinstance(value, dict):
+        return "dict", tuple(value), *(_structure_of(item, tensors) for item in value.values())
+    if isinstance(value, (tuple, list)):
+        kind = "named" if hasattr(value, "_fields") else type(value).__name__
+        return kind, _token_of(type(value)), *(_structure_of(item, tensors) for item in value)
+    return "constant", value
+
+
+def _rebuilt(structure: tuple[Any, ...], tensors: list[Any]) -> Any:
+    kind, detail, *rest = structure
+    if kind in ("tensor", "constant"):
+        return tensors[detail] if kind == "tensor" else detail
+    items = [_rebuilt(item, tensors) for item in rest]
+    if kind == "dict":
+        return dict(zip(detail, items, strict=True))
+    return getattr(_CONSTANTS, detail)(*items) if kind == "named" else items if kind == "list" else tuple(items)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from reducegen.errors import LaunchError
 from reducegen.explanation import explain
 from reducegen.runtime.code import prove
-from reducegen.tracing import untraced
+from reducegen.tracing import register, untraced, untraced_lookup
 from reducegen.unit import Unit, open_unit
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ class Module:
     """A compiled file. Each kernel is `module["name"]`, and also `module.name`."""
 
     def __init__(self, unit: Unit) -> None:
-        self._unit = unit
+        self._unit, self._key = unit, register(self)
         self._functions: dict[str, KernelFunction] = {}
         if len(unit.open_kernels) < len(unit.signatures):
             unit.codes()
@@ -62,7 +62,7 @@ class Module:
     def __repr__(self) -> str:
         return f"<reducegen.Module for {self._unit.options.target.name}: {', '.join(self._unit.signatures)}>"
 
-    @untraced
+    @untraced_lookup
     def __getitem__(self, name: str) -> KernelFunction:
         if name not in self._functions:
             if name not in self._unit.signatures:
@@ -70,7 +70,7 @@ class Module:
             self._functions[name] = self._unit.function(name)
         return self._functions[name]
 
-    @untraced
+    @untraced_lookup
     def __getattr__(self, name: str) -> KernelFunction:
         if name == "_unit":  # an instance that is being copied has none yet
             raise AttributeError(name)

@@ -16,12 +16,12 @@ from weakref import WeakValueDictionary
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
-CALLEES: WeakValueDictionary[str, Any] = WeakValueDictionary()  # fused functions and kernels, by their `_key`
+CALLEES: WeakValueDictionary[str, Any] = WeakValueDictionary()  # functions, kernels and modules, by their `_key`
 _SERIALS = count()
 
 REASON = (
     "torch.compile and torch.export can trace only calls of reducegen's functions and kernels on tensors, "
-    "with no `stream=`: do this outside, or allow a graph break"
+    "with no `out=` or `stream=`, and not `compress`: do this outside, or allow a graph break"
 )
 # What `torch.compiler.disable` sets, without importing torch. `_is_watching` is enough; this names the cause.
 _DISABLED = {"_torchdynamo_disable": True, "_torchdynamo_disable_msg": REASON}
@@ -64,6 +64,21 @@ def untraced_call(method: Callable[[Any, tuple[Any, ...], dict[str, Any]], Any])
         return method(self, values, keywords)
 
     return __call__
+
+
+def untraced_lookup(method: Callable[[Any, str], Result]) -> Callable[[Any, str], Result]:
+    """For a module's ways of giving a kernel. To Dynamo, the kernel is a constant. The module needs a `_key`."""
+    plain = untraced(method)
+
+    @wraps(method, updated=())
+    def lookup(self: Any, name: str) -> Result:
+        if "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
+            from reducegen import dynamo
+
+            return dynamo.kernel_of(self._key, name)  # type: ignore[no-any-return]
+        return plain(self, name)
+
+    return lookup
 
 
 def _is_watching(torch: Any) -> bool:

@@ -1,10 +1,12 @@
+import gc
 import importlib
 import os
 import tempfile
 
 import pytest
 
-from reducegen.runtime.cuda import driver
+from reducegen.runtime.cuda import driver, open_gpu
+from stand_in_cuda import Driver
 from support import Runner
 
 GPU = pytest.mark.gpu
@@ -55,6 +57,22 @@ def on_each_floor(request):
     return Runner(*request.param.split(":"))
 
 
+@pytest.fixture
+def install(monkeypatch):
+    """Puts a stand-in in the place of NVIDIA's driver."""
+    drivers = []
+    gc.freeze()  # or each collection in the test would walk all that earlier tests have left
+    yield lambda **options: drivers.append(Driver(monkeypatch, **options)) or drivers[-1]
+    gc.unfreeze()
+    if drivers:
+        open_gpu.cache_clear()
+
+
+@pytest.fixture
+def gpu(install):
+    return install()
+
+
 def optional(name):
     """CI installs it, so there its tests fail without it, and do not skip."""
     return importlib.import_module(name) if os.environ.get("CI") == "true" else pytest.importorskip(name)
@@ -68,6 +86,11 @@ def torch():
 @pytest.fixture
 def jax():
     return optional("jax")
+
+
+@pytest.fixture
+def transformers():
+    return optional("transformers")
 
 
 @pytest.fixture

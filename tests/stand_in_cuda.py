@@ -31,6 +31,7 @@ from reducegen.runtime.views import View
 _NOT_STARTED, _INVALID_CONTEXT, _INVALID_HANDLE, _UNSUPPORTED_IN_CAPTURE = 3, 201, 400, 900
 _UNSAFE_IN_CAPTURE = {"cuMemAlloc", "cuMemFree", "cuModuleLoadData", "cuModuleUnload", "cuStreamSynchronize"}
 _DEFAULT_STREAMS = (0, 1, 2)
+_OPERATIONS = ("sum", "rms_norm", "add_rms_norm", "layer_norm", "softmax", "log_softmax", "cross_entropy")
 _HANDLES = itertools.count(1000)
 
 
@@ -64,7 +65,7 @@ class Driver:
         self.cupy = sys.modules["cupy"]
         for module, name in ((driver, "_start"), (presence, "_capabilities")):
             monkeypatch.setattr(module, name, cache(getattr(module, name).__wrapped__))
-        for name in ("sum", "rms_norm", "softmax"):  # afresh, since each holds the kernels that it has loaded
+        for name in _OPERATIONS:  # afresh, since each holds the kernels that it has loaded
             monkeypatch.setattr(ops, name, operation(getattr(ops, name).__wrapped__))
 
     def take_over(self, torch, monkeypatch):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from reducegen.fusion.trace.dtypes import TraceError
 from reducegen.fusion.trace.indexing import indices_along
 from reducegen.fusion.trace.shaping import broadcast_to, reshape, sliced, transpose
 from reducegen.fusion.trace.stages import STAGES
+from reducegen.fusion.trace.tracking import detached
 from reducegen.ir.types import I64, Scalar
 from reducegen.ops.operation import Axis, array, operation
 from reducegen.runtime.interop import is_array
@@ -44,30 +46,40 @@ class _TrimmedFunction(FusedFunction):
         name = "mask" if is_array(given.get("mask")) else "x"
         if is_array(given.get(name)):
             refuse_capture("compress", name, given[name], options.get("stream"))
+        if out is None and "mask" in given and _needs_gradient(given.get("x")):  # a gather has one
+            mask, x, axis = given["mask"], given["x"], given.get("axis")
+            positions = trimmed(given[name], *_positions(mask, x, axis, **options), options.get("stream"))
+            return _slices(positions, mask, x, axis, **options)
         ordered = {name: keywords[name] for name in ("mask", "x") if name in keywords} | keywords
         room, count, holds_positions = super().__call__(*values, **ordered)
         kept = trimmed(given[name], room, count, options.get("stream"))
         if holds_positions:
-            return _slices(kept, given["x"], given["axis"], out=out, **options)
+            return _slices(kept, given["mask"], given["x"], given["axis"], out=out, **options)
         return kept if out is None else _copy(kept, out=out, **options)
 
 
 @partial(_TrimmedFunction, definition=Definition("compress", None, "auto", False))
 def compress(mask: Any, x: Any, axis: Axis = None) -> Any:
     """The elements of `x` where `mask` is not zero, in order; with an `axis`, its slices. It waits for the GPU."""
+    mask, joined, at = _aligned(mask, x, axis)
+    if joined.ndim == 1:
+        return *_compacted(detached(mask), detached(joined)), False
+    return *_compacted(detached(mask), indices_along(0, mask.sizes)), True
+
+
+def _aligned(mask: Any, x: Any, axis: Axis) -> tuple[Traced, Traced, int]:
+    """A mask of one axis, `x` with an axis of that length, and which that is."""
     mask, x = array("mask", mask), array("x", x)
     if axis is None and mask.ndim != 1:
         shape = common_shape([mask, x])
-        return *_compacted(*(reshape(broadcast_to(each, shape), -1) for each in (mask, x))), False
+        return reshape(broadcast_to(mask, shape), -1), reshape(broadcast_to(x, shape), -1), 0
     if mask.ndim != 1:
         raise TraceError(f"with an `axis`, `mask` must have one axis, but its shape is {mask.sizes}")
     joined, at = _joined(x, axis)
     if (count := mask.sizes[0]) > joined.sizes[at]:
         along = "" if axis is None else f" along axis {axis}"
         raise TraceError(f"`mask` has {count!r} elements, but `x` has only {joined.sizes[at]!r}{along}")
-    if joined.ndim == 1:
-        return *_compacted(mask, sliced(joined, 0, 0, count)), False
-    return *_compacted(mask, indices_along(0, (count,))), True
+    return mask, sliced(joined, at, 0, count), at
 
 
 def _joined(x: Traced, axis: Axis) -> tuple[Traced, int]:
@@ -107,9 +119,19 @@ def _compacted(mask: Traced, x: Traced) -> tuple[Traced, Traced]:
     return routines.read(y, (count,)), routines.read(total, (1,))
 
 
+def _needs_gradient(x: object) -> bool:
+    return bool(getattr(x, "requires_grad", False) and sys.modules["torch"].is_grad_enabled())
+
+
 @operation
-def _slices(positions: Any, x: Any, axis: Axis) -> Any:
-    joined, at = _joined(x, axis)
+def _positions(mask: Any, x: Any, axis: Axis) -> Any:
+    mask = _aligned(mask, x, axis)[0]
+    return _compacted(detached(mask), indices_along(0, mask.sizes))
+
+
+@operation
+def _slices(positions: Any, mask: Any, x: Any, axis: Axis) -> Any:
+    _, joined, at = _aligned(mask, x, axis)
     return np.take(joined, positions, at)
 
 

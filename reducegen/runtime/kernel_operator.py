@@ -12,6 +12,7 @@ from typing import Any
 
 from reducegen.errors import LaunchError
 from reducegen.ir.ops import Argument, Compute, Const, Kernel, Opcode, Operand
+from reducegen.ir.types import BOOL
 from reducegen.runtime.binding.dimensions import size_sources
 from reducegen.runtime.binding.launch import Launch, Layout, real_element
 from reducegen.runtime.binding.params import read_number
@@ -26,7 +27,12 @@ LIBRARY.define(
     tags=(torch.Tag.pt2_compliant_tag,),
 )
 
-# For sizes, which neither wrap nor are negative.
+
+def _less(a: Any, b: Any) -> Any:
+    return torch.sym_min(torch.sym_max(b - a, 0), 1)
+
+
+# For sizes, which neither wrap nor are negative. A bool is 0 or 1, since a test of a symbol would fix its outcome.
 _SYMBOLIC: dict[Opcode, Callable[..., Any]] = {
     Opcode.ADD: operator.add,
     Opcode.SUB: operator.sub,
@@ -37,6 +43,17 @@ _SYMBOLIC: dict[Opcode, Callable[..., Any]] = {
     Opcode.MAX: torch.sym_max,
     Opcode.COPY: lambda size: size,
     Opcode.CONVERT: lambda size: size,
+    Opcode.SHL: lambda size, by: size * 2**by,
+    Opcode.SHR: lambda size, by: size // 2**by,
+    Opcode.SELECT: lambda flag, a, b: flag * a + (1 - flag) * b,
+}
+_SYMBOLIC_TESTS: dict[Opcode, Callable[..., Any]] = {
+    Opcode.LT: _less,
+    Opcode.LE: lambda a, b: 1 - _less(b, a),
+    Opcode.NE: lambda a, b: _less(a, b) + _less(b, a),
+    Opcode.EQ: lambda a, b: 1 - _less(a, b) - _less(b, a),
+    Opcode.AND: torch.sym_min,
+    Opcode.OR: torch.sym_max,
 }
 
 
@@ -110,10 +127,11 @@ class _Sizes:
         for name in numbers.keys() & form.callee.signature.generics:
             _fixed(numbers[name])
         for op in kernel.prologue.ops:
-            if isinstance(op, Compute) and op.opcode in _SYMBOLIC and op.results[0].type.is_integer:
-                operands = [n.number if isinstance(n, Const) else self.known.get(n) for n in op.operands]
-                if all(isinstance(n, int | torch.SymInt) for n in operands):
-                    self.known[op.results[0]] = _SYMBOLIC[op.opcode](*operands)
+            if isinstance(op, Compute) and not any(n.type.is_float for n in (*op.operands, *op.results)):
+                function = (_SYMBOLIC_TESTS if op.results[0].type is BOOL else _SYMBOLIC).get(op.opcode)
+                operands = [int(n.number) if isinstance(n, Const) else self.known.get(n) for n in op.operands]
+                if function and all(isinstance(n, int | torch.SymInt) for n in operands):
+                    self.known[op.results[0]] = function(*operands)
 
     def __call__(self, size: Operand) -> Any:
         example = (size if isinstance(size, Const) else self.launch.values[size]).number

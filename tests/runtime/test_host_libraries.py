@@ -41,6 +41,7 @@ TRANSFORMS = {
 
 
 @pytest.mark.parametrize("transform", TRANSFORMS)
+@pytest.mark.parametrize("softmax", ["kernel"], indirect=True)
 def test_a_jax_transform_that_would_not_see_the_kernel_is_named(jax, softmax, x, transform):
     name, apply = TRANSFORMS[transform]
     with pytest.raises(LaunchError, match=name):
@@ -50,7 +51,7 @@ def test_a_jax_transform_that_would_not_see_the_kernel_is_named(jax, softmax, x,
 
 def test_a_traced_scalar_is_named_too(jax, x):
     scale = reducegen.compile("kernel k(x: f32[4], by: f32, y: out f32[1]) grid(1) block(1) { y[0] = x[0] * by; }").k
-    for function in (lambda by: scale(x, by), lambda eps: ops.rms_norm(x, eps=eps)):
+    for function in (lambda by: scale(x, by), lambda eps: ops.rms_norm(x, eps=eps, out=np.empty(4, "f4"))):
         with pytest.raises(LaunchError, match=r"jax\.jit"):
             jax.jit(function)(2.0)
 

@@ -11,7 +11,7 @@ from reducegen.fusion.form import Detour
 from reducegen.fusion.frameworks.names import call_named
 from reducegen.fusion.frameworks.route import Route
 from reducegen.fusion.frameworks.torch_operator import OPERATOR, outline_of, through_operator
-from reducegen.runtime.interop.torch import forward_mode_refusal
+from reducegen.runtime.interop.torch import Torch, forward_mode_refusal
 from reducegen.runtime.interop.torch_graphs import ADAPTER, LIBRARY
 
 torch: Any = import_module("torch")
@@ -21,7 +21,7 @@ _in_functorch = torch._C._are_functorch_transforms_active
 
 def detour(route: Route) -> Detour:
     operator, others = route.form.definition.autocast, route.form.frameworks.values()
-    is_mixed = any(framework is not ADAPTER for framework in others)
+    is_mixed = any(not isinstance(framework, Torch) for framework in others)
 
     def call(*values: Any) -> Any:
         flat, tensors, floats = route.split(values)
@@ -35,7 +35,7 @@ def detour(route: Route) -> Detour:
 
     def is_needed(*arrays: Any) -> bool:
         tensors = [array for array in arrays if isinstance(array, torch.Tensor)] if is_mixed else arrays
-        return ADAPTER.is_recorded(tensors) or (_is_grad_enabled() and any(t.requires_grad for t in tensors))
+        return ADAPTER.is_recorded(tensors) or (_is_grad_enabled() and any(t.requires_grad is True for t in tensors))
 
     return Detour(call, is_needed, torch._C._is_any_autocast_enabled if operator else None)
 

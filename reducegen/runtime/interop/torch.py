@@ -170,6 +170,8 @@ class Torch(Framework):
 
     def refuse_foreign(self, names: Iterable[str], tensors: Sequence[Any]) -> None:
         """What not even an operator can take."""
+        if self._in_jit_trace():
+            raise _unseen("torch.jit.trace")
         for name, tensor in zip(names, tensors, strict=True):
             if type(tensor) not in self._plain and not self._is_stand_in(tensor):
                 self._refuse_wrapper(name, tensor)

@@ -21,14 +21,6 @@ on_real_devices = pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 
 
-@pytest.fixture(params=["cpu", "stand-in", pytest.param("cuda", marks=pytest.mark.gpu)])
-def place(request, torch, monkeypatch):
-    """On the stand-in, tensors on the host go the way of a GPU's."""
-    if request.param == "stand-in":
-        request.getfixturevalue("gpu").take_over(torch, monkeypatch)
-    return "cuda" if request.param == "cuda" else "cpu"
-
-
 @pytest.fixture
 def module(place):
     return reducegen.compile(SOURCE)
@@ -95,44 +87,60 @@ def with_tangent(torch, function, x):
         function(torch.autograd.forward_ad.make_dual(x, x))
 
 
-def under_fake_mode(torch, function, x):
-    with torch._subclasses.FakeTensorMode(allow_non_fake_inputs=True):
-        function(x)
+def compiled_whole(torch, function, x):
+    torch.compiler.reset()
+    return torch.compile(function, backend="eager", fullgraph=True)
 
 
+TRACERS = {
+    "make_fx": lambda t, f, x: make_fx(f)(x),
+    "symbolic make_fx": lambda t, f, x: make_fx(f, tracing_mode="symbolic")(x),
+    "make_fx before dispatch": lambda t, f, x: make_fx(f, pre_dispatch=True)(x),
+    "export": lambda t, f, x: t.export.export(as_module(t, f), (x,), strict=False).module(),
+    "strict export": lambda t, f, x: t.export.export(as_module(t, f), (x,), strict=True).module(),
+    "compile": compiled_whole,
+}
+# With the name that a refusal gives, and whether only a kernel is refused.
 TRANSFORMS = {
-    "make_fx": ("make_fx", lambda t, f, x: make_fx(f)(x)),
-    "make_fx of a closure": ("make_fx", lambda t, f, x: make_fx(lambda y: f(x) + y)(x[:, 0])),
-    "symbolic make_fx": ("make_fx", lambda t, f, x: make_fx(f, tracing_mode="symbolic")(x)),
-    "make_fx before dispatch": ("make_fx", lambda t, f, x: make_fx(f, pre_dispatch=True)(x)),
-    "jit.trace": ("torch.jit.trace", lambda t, f, x: t.jit.trace(f, x)),
-    "symbolic_trace": ("symbolic_trace", lambda t, f, x: t.fx.symbolic_trace(f)),
-    "vmap": ("torch.vmap", lambda t, f, x: t.vmap(f)(x[None])),
-    "grad": ("torch.func.grad", lambda t, f, x: t.func.grad(lambda x: f(x).sum())(x)),
-    "jacrev": ("jacrev", lambda t, f, x: t.func.jacrev(f)(x)),
-    "jvp": ("torch.func.jvp", lambda t, f, x: t.func.jvp(f, (x,), (x,))),
-    "forward_ad": ("forward-mode AD", with_tangent),
-    "functionalize": ("functionalize", lambda t, f, x: t.func.functionalize(f)(x)),
-    "export": ("torch.export", lambda t, f, x: t.export.export(as_module(t, f), (x,), strict=False)),
-    "fake mode": ("FakeTensorMode", under_fake_mode),
+    "symbolic_trace": ("symbolic_trace", False, lambda t, f, x: t.fx.symbolic_trace(f)),
+    "jit.trace": ("torch.jit.trace", False, lambda t, f, x: t.jit.trace(f, x)),
+    "jvp": ("torch.func.jvp", False, lambda t, f, x: t.func.jvp(f, (x,), (x,))),
+    "forward_ad": ("forward-mode AD", False, with_tangent),
+    "vmap": ("torch.vmap", True, lambda t, f, x: t.vmap(f)(x[None])),
+    "grad": ("torch.func.grad", True, lambda t, f, x: t.func.grad(lambda x: f(x).sum())(x)),
+    "functionalize": ("functionalize", True, lambda t, f, x: t.func.functionalize(f)(x)),
 }
 
 
+@on_real_devices
+@pytest.mark.parametrize("tracer", TRACERS)
+def test_a_tracer_records_the_call(torch, row_sum, x, tracer):
+    assert torch.equal(TRACERS[tracer](torch, row_sum, x)(x + 1), x.sum(1) + 8)
+
+
+def test_a_call_that_the_short_way_would_serve_is_recorded_too(torch, row_sum, x):
+    graph = make_fx(lambda y: row_sum(x) + y)(x[:, 0])
+    assert "ops.reducegen" in graph.code
+
+
 @pytest.mark.parametrize("transform", TRANSFORMS)
-def test_a_transform_that_would_not_see_the_kernel_is_named(torch, row_sum, x, transform):
-    name, apply = TRANSFORMS[transform]
+def test_a_transform_that_would_not_see_the_kernel_is_named(torch, row_sum, x, transform, request):
+    name, takes_fused, apply = TRANSFORMS[transform]
+    if takes_fused and request.node.callspec.params["row_sum"] != "kernel":
+        assert torch.equal(apply(torch, row_sum, x), apply(torch, lambda x: x.sum(1), x))
+        return
     with pytest.raises(LaunchError, match=name):
         apply(torch, row_sum, x)
     assert torch.equal(row_sum(x), x.sum(1))
 
 
-def test_a_whole_graph_is_refused_with_the_reason(torch, row_sum, x):
-    torch.compiler.reset()
-    reason = "cannot trace reducegen" if torch.__version__ >= "2.8" else "disable"  # an older one takes no reason
-    with pytest.raises(Exception, match=reason):
-        torch.compile(row_sum, backend="eager", fullgraph=True)(x)
-    with pytest.raises(Exception, match=reason):
-        torch.export.export(as_module(torch, row_sum), (x,), strict=True)
+@on_real_devices
+def test_what_a_whole_graph_cannot_hold_is_refused_with_the_reason(torch, x):
+    reason = "can trace only calls" if torch.__version__ >= "2.8" else "disable"  # an older one takes no reason
+    for function in (lambda x: ops.compress(x > 3, x), lambda x: ops.sum(x, out=x.new_empty(()))):
+        with pytest.raises(Exception, match=reason):
+            compiled_whole(torch, function, x)(x)
+        assert torch.equal(torch.compile(function, backend="aot_eager")(x), function(x))
 
 
 def test_a_custom_op_takes_a_kernel_through_the_tracers(torch, row_sum, x):
@@ -145,7 +153,8 @@ def test_a_custom_op_takes_a_kernel_through_the_tracers(torch, row_sum, x):
     assert torch.equal(torch.vmap(wrapped)(x[None]), x.sum(1)[None])
 
 
-def test_a_dropped_gradient_is_warned_of_at_the_callers_line(torch, row_sum, x):
+def test_a_dropped_gradient_is_warned_of_at_the_callers_line(torch, module, x):
+    row_sum = module.row_sum
     for tracked in (x.clone().requires_grad_(), torch.nn.Parameter(x), torch.nn.Parameter(x) * 1):
         with pytest.warns(UserWarning, match="no gradient flows") as caught:
             assert torch.equal(row_sum(tracked), x.sum(1))
@@ -165,9 +174,9 @@ def test_a_parameter_that_was_served_without_gradients_is_still_warned_of(torch,
         module.row_sum(weight)
 
 
-def test_a_weight_that_needs_a_gradient_is_warned_of_too(torch, x):
+def test_a_gradient_that_out_drops_is_warned_of_too(torch, x):
     with pytest.warns(UserWarning, match="`weight` requires a gradient"):
-        ops.rms_norm(x, torch.nn.Parameter(x[0]))
+        ops.rms_norm(x, torch.nn.Parameter(x[0]), out=torch.empty_like(x))
 
 
 def test_rms_norm_takes_the_defaults_of_torchs_layer(torch, x):
@@ -224,11 +233,9 @@ def test_an_output_that_overlaps_itself_is_refused(torch, place):
 
 @pytest.mark.filterwarnings("ignore::UserWarning")  # torch's own, on its rarer kinds of tensor
 def test_a_tensor_with_no_plain_memory_is_refused(torch, row_sum, x):
-    with torch._subclasses.FakeTensorMode():
-        fake = torch.empty(4, 8, device="cuda")
     freed = x.clone()[1:]  # its address is then its offset, and not 0
     freed.untyped_storage().resize_(0)
-    cases = {"FakeTensor": fake, "meta tensor": x.to("meta"), "sparse": x.to_sparse(), "no memory": freed}
+    cases = {"sparse": x.to_sparse(), "no memory": freed}
     cases |= {"negated lazily": x._neg_view(), "nested": torch.nested.nested_tensor([x[0], x[1, :3]])}
     cases |= {"negated": x.T.contiguous().T._neg_view(), "functionalization": torch._to_functional_tensor(x.T).T}
     cases |= {"sparse_csr": x.to_sparse_csr(), "qint8": torch.quantize_per_tensor(x, 1.0, 0, torch.qint8)}
