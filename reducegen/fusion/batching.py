@@ -20,13 +20,14 @@ from reducegen.fusion.graph.nodes import (
     Total,
     access,
     apply,
+    buffers_in,
     constant,
     gather,
     intern,
     rewrite,
 )
 from reducegen.fusion.graph.sizes import Int, Shape
-from reducegen.fusion.liveness import buffers_in, live_launches
+from reducegen.fusion.liveness import live_launches
 from reducegen.fusion.trace.array import Traced
 from reducegen.fusion.trace.stages import STAGES
 from reducegen.fusion.trace.tracking import map_parts, parts_of, primitive

@@ -16,6 +16,7 @@ from reducegen.fusion.graph.layouts import Layout
 from reducegen.fusion.graph.nodes import (
     Access,
     Buffer,
+    Combiner,
     Gather,
     Map,
     Node,
@@ -38,6 +39,7 @@ class Store(NamedTuple):
     target: Node  # the access that would read the value back
     value: Node
     is_per_row: bool = False
+    down_columns: Combiner | None = None  # then the target has a row for each run of rows, and takes its totals
 
 
 @dataclass(eq=False)
@@ -68,7 +70,7 @@ class Group:
         """Takes new `roots`."""
         new = iter(nodes)
         self.reductions = {reduction: tuple(next(new) for _ in old) for reduction, old in self.reductions.items()}
-        self.stores = [Store(next(new), next(new), store.is_per_row) for store in self.stores]
+        self.stores = [store._replace(target=next(new), value=next(new)) for store in self.stores]
 
     def owns(self, node: Node) -> bool:
         return isinstance(node, Access) and isinstance(node.source, Total) and node.source.reduction in self.reductions
@@ -102,7 +104,7 @@ def partition(stores: Sequence[tuple[Store, Shape]]) -> list[Group]:
             if (group.rows, group.length) == (reduction.rows, reduction.length)
             and len(group.reductions) < _MOST_REDUCTIONS
             and group.is_scan == bool(reduction.scan)
-            and not (group.is_scan and _needs(reduction.operands, [group]))
+            and not (group.is_scan and needed_groups(reduction.operands, [group]))
             and _gains(group, reduction.operands, groups)
         )
         (next(fitting, None) or _add(groups, reduction.rows, reduction.length)).reductions[reduction] = (
@@ -117,7 +119,7 @@ def partition(stores: Sequence[tuple[Store, Shape]]) -> list[Group]:
             group = maps[key_of(shape)] = maps.get(key_of(shape)) or _add(groups, product(shape), 1)
             placed = Store(views.reshape(store.target, (group.rows, 1)), views.reshape(store.value, (group.rows, 1)))
         group.stores.append(placed)
-    return list(in_order(groups, lambda group: _needs(group.roots, groups)))
+    return list(in_order(groups, lambda group: needed_groups(group.roots, groups)))
 
 
 def _add(groups: list[Group], rows: Int, length: Int) -> Group:
@@ -125,26 +127,26 @@ def _add(groups: list[Group], rows: Int, length: Int) -> Group:
     return groups[-1]
 
 
-def _totals_in(nodes: Iterable[Node]) -> list[Access | Gather]:
+def totals_in(nodes: Iterable[Node]) -> list[Access | Gather]:
     return [node for node in walk(nodes) if isinstance(node, Access | Gather) and isinstance(node.source, Total)]
 
 
 def _reductions_in(nodes: Iterable[Node]) -> list[Reduction]:
-    return [node.source.reduction for node in _totals_in(nodes) if isinstance(node.source, Total)]
+    return [node.source.reduction for node in totals_in(nodes) if isinstance(node.source, Total)]
 
 
-def _needs(nodes: Iterable[Node], groups: Sequence[Group]) -> list[Group]:
+def needed_groups(nodes: Iterable[Node], groups: Sequence[Group]) -> list[Group]:
     reductions = set(_reductions_in(nodes))
     return [group for group in groups if not reductions.isdisjoint(group.reductions)]
 
 
 def _gains(group: Group, nodes: Sequence[Node], groups: Sequence[Group]) -> bool:
     """Whether the nodes can be computed in the group, and would share its totals or its way through memory."""
-    own = [node for node in _totals_in(nodes) if _reductions_in([node])[-1] in group.reductions]
+    own = [node for node in totals_in(nodes) if _reductions_in([node])[-1] in group.reductions]
     if not all(isinstance(node, Access) and node.layout == group.own_layout for node in own):
         return False
-    others = [needed for needed in _needs(nodes, groups) if needed is not group]
-    if group in in_order(others, lambda other: _needs(other.roots, groups)):
+    others = [needed for needed in needed_groups(nodes, groups) if needed is not group]
+    if group in in_order(others, lambda other: needed_groups(other.roots, groups)):
         return False
     ours, theirs = views.largest_access(nodes), views.largest_access(group.roots)
     if own or ours is None or theirs is None:
@@ -221,7 +223,7 @@ def import_totals(group: Group, earlier: Sequence[Group], temporaries: dict[Node
             kinds[node] = None if isinstance(node, Access | Gather) else ()
 
     def temporary(node: Node) -> Buffer:
-        home = _needs([node], earlier)[-1]
+        home = needed_groups([node], earlier)[-1]
         own_row = home.own_layout
         (value,) = rewrite([node], lambda leaf: access(leaf.source, own_row) if isinstance(leaf, Access) else leaf)
         if value not in temporaries:
@@ -232,7 +234,7 @@ def import_totals(group: Group, earlier: Sequence[Group], temporaries: dict[Node
     new: dict[Node, Node] = {}
     for node in in_order(group.roots, lambda node: () if kinds[node] else operands_of(node)):
         if kinds[node]:
-            leaf = _totals_in([node])[0]
+            leaf = totals_in([node])[0]
             assert isinstance(leaf, Access)
             new[node] = access(temporary(node), leaf.layout)
         elif isinstance(node, Gather):

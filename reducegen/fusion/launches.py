@@ -8,13 +8,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from reducegen.fusion import choose
+from reducegen.fusion.crossing import crossed
 from reducegen.fusion.graph.layouts import Layout
-from reducegen.fusion.graph.nodes import Access, Buffer, Gather, Node, Total, access, constant, walk
+from reducegen.fusion.graph.nodes import Access, Buffer, Gather, Node, Total, access, buffers_in, constant, walk
 from reducegen.fusion.graph.sizes import Int, value_of
 from reducegen.fusion.groups import Group, Store, along_rows, import_totals, partition
 from reducegen.fusion.nest import Nest
 from reducegen.fusion.schedules.boards import LiveBoard, StoredBoard
 from reducegen.fusion.schedules.columns import ColumnWriter
+from reducegen.fusion.schedules.crossing import CrossingWriter
 from reducegen.fusion.schedules.kernel import KernelWriter, Partials
 from reducegen.fusion.schedules.rows import RowWriter
 from reducegen.fusion.schedules.scans import ScanWriter
@@ -66,6 +68,11 @@ def schedule_groups(name: Callable[[None], str], groups: Sequence[Group], machin
     splits: dict[Group, Schedule] = {}
     while waiting:
         group = waiting.pop()
+        if group not in splits and (found := crossed(group, waiting, machine)):
+            waiting.remove(found.replaced)
+            waiting += [found.first, found.last]
+            splits[found.first] = found.schedule
+            continue
         import_totals(group, waiting, temporaries)
         if machine.largest_buffer and group not in splits and (halves := halves_to_fit(group, machine.largest_buffer)):
             waiting += halves
@@ -75,7 +82,11 @@ def schedule_groups(name: Callable[[None], str], groups: Sequence[Group], machin
         chunks = schedule.chunks(nest.length)
         if group.is_scan:
             steps.append((nest, schedule, None))
-        elif len(passes := group.passes()) > 1 and (chunks != 1 or choose.scatters_its_result(schedule, nest)):
+        elif (
+            len(passes := group.passes()) > 1
+            and group not in splits
+            and (chunks != 1 or choose.scatters_its_result(schedule, nest))
+        ):
             waiting += passes
         elif chunks == 1 or not group.reductions or group in splits:
             steps.append((nest, schedule, partials.get(group)))
@@ -92,7 +103,7 @@ def schedule_groups(name: Callable[[None], str], groups: Sequence[Group], machin
         source = nest.largest.source if nest.largest else nest
         was_backwards[source] = not was_backwards.get(source, True) and schedule.blocks == 1
         schedule = replace(schedule, is_backwards=was_backwards[source])
-        writer = _WRITERS[schedule.kind](nest, schedule, machine, totals)
+        writer = (CrossingWriter if schedule.turns else _WRITERS[schedule.kind])(nest, schedule, machine, totals)
         launches.append(_launch(name(None), writer, _bytes_moved(nest, schedule, totals)))
     return launches
 
@@ -155,11 +166,13 @@ def _bytes_moved(nest: Nest, schedule: Schedule, partials: Partials | None) -> i
     """Each element that is read or written counts once, and again for each pass that must read it again."""
     reads_again = schedule.rounds is not None and not schedule.is_cached
     total = sum(value_of(b.size) * b.element.bytes for b in partials.buffers.values()) if partials else 0
+    columns = [store.target for store in nest.group.stores if store.down_columns]
+    total += sum(value_of(buffer.size) * buffer.element.bytes for buffer in buffers_in(columns))
     for part in nest.group.passes() if reads_again else [nest.group]:
         total += sum(
             _elements(node, nest) * node.type.bytes
             for node in walk(part.roots)
-            if isinstance(node, Access | Gather) and isinstance(node.source, Buffer)
+            if isinstance(node, Access | Gather) and isinstance(node.source, Buffer) and node not in columns
         )
     return total
 

@@ -4,20 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from reducegen.fusion.graph.nodes import Access, Buffer, Gather, Node, Total, in_order, operands_of
+from reducegen.fusion.graph.nodes import Buffer
 from reducegen.fusion.launches import Launch
 from reducegen.fusion.windows import Window
-
-
-def buffers_in(nodes: Iterable[Node]) -> set[Buffer]:
-    """Inside reductions too."""
-
-    def inputs(node: Node) -> tuple[Node, ...]:
-        source = node.source if isinstance(node, Access | Gather) else None
-        return operands_of(node) + (source.reduction.operands if isinstance(source, Total) else ())
-
-    leaves = (node for node in in_order(nodes, inputs) if isinstance(node, Access | Gather))
-    return {leaf.source for leaf in leaves if isinstance(leaf.source, Buffer)}
 
 
 def buffers_of(launches: Iterable[Launch], only_written: bool = False) -> set[Buffer]:

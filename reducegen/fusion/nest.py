@@ -32,9 +32,9 @@ class Nest:
         self._join_equal_accesses()
         sizes = [self._refine(axis) for axis in (0, 1)]
         self.nodes = list(walk(group.roots))
-        self.targets = [store.target for store in group.stores if isinstance(store.target, Access)]
+        self.targets = [s.target for s in group.stores if isinstance(s.target, Access) and not s.down_columns]
         leaves = [node for node in self.nodes if isinstance(node, Access) and not group.owns(node)]
-        self.loads = [leaf for leaf in leaves if leaf.source and leaf not in self.targets]
+        self.loads = [leaf for leaf in leaves if leaf.source and all(leaf is not s.target for s in group.stores)]
         self.largest = views.largest_access([*self.loads, *self.targets])
         dimensions = [Dimension(size, {}) for size in sizes[0] + sizes[1]]
         for leaf in [*leaves, self.row_number] if group.reductions else leaves:

@@ -14,11 +14,11 @@ import numpy as np
 
 from reducegen.errors import CompileError, Error, LaunchError, Source, Span
 from reducegen.fusion.graph.layouts import Layout
-from reducegen.fusion.graph.nodes import Access, Buffer, Node, Parameter, access, convert, intern
+from reducegen.fusion.graph.nodes import Access, Buffer, Node, Parameter, access, buffers_in, convert, intern
 from reducegen.fusion.graph.sizes import Int, Shape, Symbols, product
 from reducegen.fusion.groups import Store, partition
 from reducegen.fusion.launches import Launch, schedule_groups
-from reducegen.fusion.liveness import buffers_in, live_launches
+from reducegen.fusion.liveness import live_launches
 from reducegen.fusion.schedules.schedule import Machine
 from reducegen.fusion.schedules.text import Text
 from reducegen.fusion.trace.array import Complex, Table, Traced, traced

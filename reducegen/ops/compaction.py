@@ -48,8 +48,8 @@ class _TrimmedFunction(FusedFunction):
             refuse_capture("compress", name, given[name], options.get("stream"))
         if out is None and "mask" in given and _needs_gradient(given.get("x")):  # a gather has one
             mask, x, axis = given["mask"], given["x"], given.get("axis")
-            positions = trimmed(given[name], *_positions(mask, x, axis, **options), options.get("stream"))
-            return _slices(positions, mask, x, axis, **options)
+            room, count = _positions(mask, x, axis, **options)
+            return _slices(trimmed(given[name], room, count, options.get("stream")), mask, x, axis, **options)
         ordered = {name: keywords[name] for name in ("mask", "x") if name in keywords} | keywords
         room, count, holds_positions = super().__call__(*values, **ordered)
         kept = trimmed(given[name], room, count, options.get("stream"))
@@ -61,7 +61,7 @@ class _TrimmedFunction(FusedFunction):
 @partial(_TrimmedFunction, definition=Definition("compress", None, "auto", False))
 def compress(mask: Any, x: Any, axis: Axis = None) -> Any:
     """The elements of `x` where `mask` is not zero, in order; with an `axis`, its slices. It waits for the GPU."""
-    mask, joined, at = _aligned(mask, x, axis)
+    mask, joined, _ = _aligned(mask, x, axis)
     if joined.ndim == 1:
         return *_compacted(detached(mask), detached(joined)), False
     return *_compacted(detached(mask), indices_along(0, mask.sizes)), True

@@ -16,15 +16,17 @@ LINES = [
     "; ".join(f"np.{name}(abs(v) / 4)" for name in UNARY.split()) + "; np.arccosh(1 + v * v); 2.0**v; np.modf(v)[0]",
     "; ".join(f"np.{name}(m, v)" for name in BINARY.split())
     + "; abs(m) ** v; m**-2; np.clip(m, -v, 1); np.divmod(m, v)[1]",
-    "x.T.reshape(4, 15); x[1, ::-2, None]; x[:, 1::3]; np.tile(m, (2, 1, 3)); np.concatenate([m, v[None]]); np.roll(x, 2, 1)",
-    "x[:, k, 1]; m[k, k % 4]; np.take_along_axis(x, x.argmax(1, keepdims=True), 1); np.take_along_axis(m.T, k[None], 1)",
-    "x.sum((0, 2)); x.prod(1); x.max(0, initial=0.5); x.var(0); x.std((1, 2), ddof=1); np.logaddexp.reduce(x, 1); x @ m.T",
-    "np.linalg.norm(m); np.linalg.norm(m, 3, 1); x.cumsum(); x.cumprod(1); np.minimum.accumulate(m); np.logaddexp.accumulate(m)",
+    "x.T.reshape(4, 15); x[1, ::-2, None]; x[:, 1::3]; np.tile(m, (2, 1, 3)); np.concatenate([m, v[None]])",
+    "x[:, k, 1]; m[k, k % 4]; np.take_along_axis(x, x.argmax(1, keepdims=True), 1); np.roll(x, 2, 1)",
+    "np.take_along_axis(m.T, k[None], 1); np.logaddexp.reduce(x, 1); np.logaddexp.accumulate(m)",
+    "x.sum((0, 2)); x.prod(1); x.max(0, initial=0.5); x.var(0); x.std((1, 2), ddof=1); x @ m.T",
+    "np.linalg.norm(m); np.linalg.norm(m, 3, 1); x.cumsum(); x.cumprod(1); np.minimum.accumulate(m)",
     "ops.cumsum(x, (0, 1), True, True) -> (x.reshape(15, 4)[::-1].cumsum(0)[::-1].reshape(x.shape) - x)"
     "; ops.cumprod(m, 1, True) -> m.cumprod(1) / m; ops.sum(x, 1, exact=True) -> x.sum(1)",
     "ops.scan(compose, (m, v), (1, 0), 1, True)[1] -> recurrence(m[:, ::-1], v[::-1])[:, ::-1]"
     "; ops.reduce(compose, (m, v), (1, 0), 1)[1] -> recurrence(m, v)[:, -1]",
-    "ops.topk(x, 2, 1)[0] -> -np.sort(-x, 1)[:, :2]; ops.topk(x.ravel(), 11, largest=False)[0] -> np.sort(x, None)[:11]",
+    "ops.topk(x, 2, 1)[0] -> -np.sort(-x, 1)[:, :2]"
+    "; ops.topk(x.ravel(), 11, largest=False)[0] -> np.sort(x, None)[:11]",
     "ops.segment_reduce(m, ends, 'max') -> np.stack([m[1:3].max(0), m[3:].max(0)])"
     "; ops.segment_softmax(m, ends)[1:3] -> np.exp(m[1:3]) / np.exp(m[1:3]).sum(0)"
     "; ops.scatter_reduce(m, k[:5] % 2, 3, 'mean')[:2] -> np.stack([m[:4].mean(0), m[4]])"

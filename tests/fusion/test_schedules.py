@@ -3,10 +3,12 @@
 import numpy as np
 import pytest
 
-from fused_cases import SCALE, check_a_case, laid_out, random_schedules
+from fused_cases import SCALE, check_a_case, laid_out, random_schedules, tree
 from oracle import assert_same
 from random_functions import for_fuse, for_numpy, random_function
 from reducegen import fuse
+from reducegen.fusion.choose import crossing
+from reducegen.fusion.schedules.schedule import Schedule
 
 
 def check_a_forced_case(seed, options):
@@ -41,3 +43,32 @@ def test_random_functions(nvidia, seed):
 def test_other_vendors(other_vendor, seed):
     check_a_forced_case(seed, other_vendor)
     check_a_random_function(seed, other_vendor)
+
+
+def normalised_backwards(x, grad, w):
+    along = (grad * x).sum(-1, keepdims=True)
+    return grad * w - x * along, (grad * along).sum(0), grad.max(0), along
+
+
+@pytest.mark.parametrize("seed", range(6 * SCALE))
+def test_rows_and_columns_in_one_read(nvidia, seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    shape = int(rng.integers(2, 40)), int(rng.integers(1, 50)) * int(rng.choice([3, 4, 8]))
+    x, grad = (rng.standard_normal(shape).astype(("f4", "f2", "f8")[seed % 3]) for _ in range(2))
+
+    def forced(nest, machine):
+        vector, (depth, height, turns) = (
+            nest.longest_vector(nest.reduced),
+            (1 << int(n) for n in rng.integers(3, size=3)),
+        )
+        shares = -(-shape[1] // (32 * depth * vector))
+        return Schedule("rows", 32 * max(shares, 2), 32, depth, vector, height, shares, turns=turns, reason="forced")
+
+    monkeypatch.setattr(crossing, "choose", forced)
+    fused = fuse(normalised_backwards, **nvidia)
+    assert [launch["reason"] for launch in fused.explain(x, grad, x[0])][:-1] == ["forced"]
+    wide, wide_grad = (each.astype(np.promote_types(x.dtype, "f4")) for each in (x, grad))
+    along = tree(wide_grad * wide)[:, None]
+    expected = wide_grad * wide[0] - wide * along, tree((wide_grad * along).T), grad.max(0), along
+    for ours, theirs in zip(fused(x, grad, x[0]), expected, strict=True):
+        assert ours.tobytes() == theirs.astype(x.dtype).tobytes()

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from reducegen.fusion.gradient import backpropagate, tracked
-from reducegen.fusion.graph.nodes import Buffer, convert
-from reducegen.fusion.liveness import buffers_in, buffers_of, live_launches
+from reducegen.fusion.graph.nodes import Buffer, buffers_in, convert
+from reducegen.fusion.liveness import buffers_of, live_launches
 from reducegen.fusion.trace.array import Complex, Traced, placeholder
 from reducegen.fusion.trace.containers import leaves_of, map_leaves
 from reducegen.fusion.trace.dtypes import TraceError

@@ -195,3 +195,14 @@ def rewrite(roots: Iterable[Node], change: Callable[[Node], Node]) -> tuple[Node
     for node in walk(roots):
         new[node] = change(node.of(*map(new.__getitem__, node.operands)) if isinstance(node, Map | Gather) else node)
     return tuple(new[root] for root in roots)
+
+
+def buffers_in(nodes: Iterable[Node]) -> set[Buffer]:
+    """Inside reductions too."""
+
+    def inputs(node: Node) -> tuple[Node, ...]:
+        source = node.source if isinstance(node, Access | Gather) else None
+        return operands_of(node) + (source.reduction.operands if isinstance(source, Total) else ())
+
+    leaves = (node for node in in_order(nodes, inputs) if isinstance(node, Access | Gather))
+    return {leaf.source for leaf in leaves if isinstance(leaf.source, Buffer)}

@@ -48,11 +48,14 @@ class KernelWriter(TileWriter):
 
     def write(self, name: str, comment: str) -> str:
         self.begin()
+        self.write_passes()
+        return self.finish(name, comment)
+
+    def write_passes(self) -> None:
         passes = self.nest.group.passes()
         for number, part in enumerate(passes):
             self.text.line("")
             self._write_pass(part, passes[number + 1 :])
-        return self.finish(name, comment)
 
     def _write_pass(self, part: Group, later: Sequence[Group]) -> None:
         reductions = [Combining(reduction.combiner, self.tile) for reduction in part.reductions]

@@ -26,7 +26,8 @@ class RowWriter(KernelWriter):
         side_by_side = size // schedule.lanes
         member = "0" if schedule.lanes == 1 else "subgroup.lane"
         self.member = self.text.let("member", f"{member} % {schedule.lanes}") if 1 < schedule.lanes < size else member
-        units = ceil_div(self.row_count, schedule.height * side_by_side)  # of rows that go together
+        together = schedule.height * side_by_side * max(schedule.turns, 1)  # rows
+        units = ceil_div(self.row_count, together)
         if schedule.blocks > 1:
             unit, share = (
                 Value(f"{block} / {schedule.blocks}"),
@@ -46,8 +47,9 @@ class RowWriter(KernelWriter):
         elif self.chunks != 1:
             unit, chunk = tile.divide(("unit", "chunk"), unit, self.chunks, "chunks")
         beside = f"subgroup.lane / {schedule.lanes}" if side_by_side > 1 else "0"
-        wanted = added(times(unit, schedule.height * side_by_side), *tile.counting(Along.HEIGHT, side_by_side), beside)
+        wanted = added(times(unit, together), *tile.counting(Along.HEIGHT, side_by_side), beside)
         wanted, rows = tile.let("wanted", wanted), tile.size("rows", self.row_count)
+        self.unit, self.wanted, self.rows = unit, wanted, rows
         share = added(times(chunk, schedule.shares * schedule.blocks), share)
         leader = "thread_id.x == 0" if schedule.shares * schedule.blocks > 1 else f"{self.member} == 0"
         apart = schedule.vector // tile.vector  # the steps from one lane's first to the next one's

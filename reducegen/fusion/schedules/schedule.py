@@ -43,6 +43,7 @@ class Schedule:
     is_peeled: bool = False  # a loop has a second body, with no clamp or mask, for tiles that are wholly inside a row
     least_length: int = 0  # the steps before it need no clamp or mask either
     patch: tuple[int, int] = (1, 1)  # a transposing block's rows: along the input's memory, and along the result's
+    turns: int = 0  # the tiles of rows that a team takes one after another, if it also reduces down their columns
     occupancy: int = 0  # as the language's clause has it; 0 for none
     is_backwards: bool = False  # the grid's first block does the last one's work
     reason: str = ""
