@@ -74,26 +74,20 @@ def _log_softmax(x: Any, axis: Axis) -> Any:
 
 @with_own_gradient
 def _by_root_mean_square(x: Any, eps: Any) -> Any:
-    scale, _ = power_of_two_near(abs(x).max(-1, keepdims=True, initial=np.sqrt(abs(eps))))
+    scale = kept(power_of_two_near(abs(x).max(-1, keepdims=True, initial=np.sqrt(abs(eps))))[0])
     scaled = x * scale  # so that no square overflows or vanishes
-    factor = 1 / np.sqrt(_mean(scaled * scaled) + eps * scale * scale)
-    inverse_root = kept(factor * scale)
-    return scaled * factor, lambda grad: _through_normalisation(grad, x * inverse_root, inverse_root)
+    factor = kept(1 / np.sqrt(_mean(scaled * scaled) + eps * scale * scale))
+    return (y := scaled * factor), lambda grad: _through_normalisation(grad, y, factor * scale)
 
 
 @with_own_gradient
 def _standardised(x: Any, eps: Any) -> Any:
-    distances, squares, scale, inverse, mean = centred(x, -1, np.sqrt(abs(eps)))
+    distances, squares, scale, _ = centred(x, -1, np.sqrt(abs(eps)))
     spread = squares * one_over(x.sizes[-1]) + eps * scale * scale
     # Beside a huge row that is constant, eps vanishes in these units. The result is 0 all the same.
-    is_lost = (spread == 0) & (eps > 0)
-    factor = 1 / np.sqrt(np.where(is_lost, 1, spread))
-    centre, inverse_root = kept(mean * inverse), kept(np.where(is_lost, 1 / np.sqrt(eps), factor * scale))
-
-    def backward(grad: Any) -> Any:
-        return _through_normalisation(grad, (x - centre) * inverse_root, inverse_root, _mean(grad))
-
-    return distances * factor, backward
+    factor = kept(np.where((spread == 0) & (eps > 0), 0, 1 / np.sqrt(spread)))
+    y, inverse_root = distances * factor, np.where(factor == 0, 1 / np.sqrt(eps), factor * scale)
+    return y, lambda grad: _through_normalisation(grad, y, inverse_root, _mean(grad))
 
 
 def _through_normalisation(grad: Any, y: Any, inverse_root: Any, mean: Any = None) -> Any:

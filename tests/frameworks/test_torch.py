@@ -118,7 +118,8 @@ def test_only_what_the_gradient_needs_is_saved(torch, random):
     x, w = random(5, 64, dtype=torch.bfloat16), random(64, dtype=torch.bfloat16)
     assert saved(ops.sum, x, 1) == []
     assert saved(ops.softmax, x) == [5, 5, 320]
-    assert saved(ops.rms_norm, x, w) == saved(ops.add_rms_norm, x, x * 2, w) == [5, 64, 320]
+    assert saved(ops.rms_norm, x, w) == saved(ops.add_rms_norm, x, x * 2, w) == [5, 5, 64, 320]
+    assert saved(ops.layer_norm, x, w, w) == [5, 5, 5, 5, 64, 320]
     assert saved(ops.cross_entropy, x, x.argmax(1)) == [1, 5, 5, 5, 320]
 
 

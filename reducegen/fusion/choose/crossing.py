@@ -2,38 +2,39 @@
 
 from __future__ import annotations
 
-from reducegen.fusion.choose.traits import is_large
-from reducegen.fusion.graph.sizes import ceil_div
+from reducegen.fusion.choose.traits import is_large, widest
+from reducegen.fusion.graph.sizes import ceil_div, power_of_two_from
 from reducegen.fusion.nest import Nest
 from reducegen.fusion.schedules.schedule import Machine, Schedule
 
-_ELEMENTS = 16  # in a thread's tile. With the next tile on its way, they fill 64 registers.
-_RESIDENT_THREADS = 1024  # on a multiprocessor, with those registers
+_RESIDENT_THREADS = 512  # on a multiprocessor, with 128 registers each
+_TILE_BYTES = 64  # of each array, in a thread. Two such tiles and the work on one fill those registers.
+_MOST_HEIGHT, _MOST_COLUMNS = 4, 16  # of a tile; with more columns, ptxas spills
 _SHORTEST = 128  # a shorter row would leave most of a subgroup idle
-_LONGEST_RUN = 64  # rows. The partial totals then add 2% to the bytes moved.
+_LONGEST_RUN = 128  # rows
+_OTHER_SHARED_BYTES = 2048  # for the collectives, and the GPU's own use
 
 
 def choose(nest: Nest, machine: Machine) -> Schedule | None:
     if not is_large(nest) or machine.largest_buffer or len(nest.kept) != 1 or len(nest.reduced) != 1:
         return None
     lanes, vector = machine.target.subgroup_size, nest.longest_vector(nest.reduced)
-    if (
-        nest.step(nest.reduced) != 1
-        or vector > _ELEMENTS // 2
-        or not _SHORTEST <= nest.length <= _RESIDENT_THREADS * _ELEMENTS
-    ):
+    elements = _TILE_BYTES // max(widest(nest), 2 if vector > 1 else 4)  # a lone element takes a whole register
+    elements = min(elements, _MOST_COLUMNS) if len(nest.streams) > 2 else elements
+    longest = _RESIDENT_THREADS * min(elements, _MOST_COLUMNS)
+    if not 0 < len(nest.streams) <= 3 or nest.step(nest.reduced) != 1 or not _SHORTEST <= nest.length <= longest:
         return None
-    height = 2 if nest.length <= _RESIDENT_THREADS * _ELEMENTS // 2 else 1
-    depth = _ELEMENTS // height // vector
+    height = min(_RESIDENT_THREADS * elements // power_of_two_from(nest.length), elements // vector, _MOST_HEIGHT)
+    depth = elements // height // vector
     shares = int(ceil_div(nest.length, lanes * depth * vector))
     threads = lanes * shares if shares > 1 else 128
-    resident, teams = min(_RESIDENT_THREADS // threads, 16), threads // (lanes * shares)
+    resident, teams = _RESIDENT_THREADS // threads, threads // (lanes * shares)
     column = sum(store.value.type.bytes for store in nest.group.stores if store.down_columns)
-    room = machine.shared_bytes // resident - 2048  # the rest is for the collectives, and the GPU's own
-    turns = min(1 << max(room, 0) // (threads * depth * vector * column), _LONGEST_RUN // height)
-    # A run writes its totals, and a later launch reads them. That must cost well under reading the rows again.
-    shortest = 4 * column // sum(leaf.type.bytes for leaf in nest.streams) * 2 if nest.streams else _LONGEST_RUN
-    while height * turns > shortest and nest.rows < height * turns * teams * resident * machine.multiprocessors:
+    room = max(machine.shared_bytes // resident - _OTHER_SHARED_BYTES, 0)
+    turns = min(1 << room // (threads * depth * vector * column), _LONGEST_RUN // height)
+    # A run's totals are written and read. That must cost at most half of reading its rows again.
+    shortest = max(4 * column // sum(leaf.type.bytes for leaf in nest.streams), height)
+    while height * turns >= 2 * shortest and nest.rows < height * turns * teams * resident * machine.multiprocessors:
         turns //= 2
     if height * turns < shortest:
         return None

@@ -50,7 +50,7 @@ def _spread(g: Any, y: Any, is_root: bool, a: Any, axis: Any, dtype: Any, ddof: 
     if a.is_empty:
         return None, 0
     g, y = with_axes(g, a, axis), with_axes(y, a, axis)
-    distances, _, scale, inverse, _ = centred(as_float(a, dtype), axis)
+    distances, _, scale, inverse = centred(as_float(a, dtype), axis)
     g = g * one_over(count_along(a, axis), ddof)
     return None, distances * (where(y == 0, 0, g / (y * scale)) if is_root else g * 2 * inverse)
 

@@ -24,14 +24,12 @@ class CrossingWriter(RowWriter):
     def write(self, name: str, comment: str) -> str:
         self.begin()
         text, tile, values, place = self.text, self.tile, self.values, self.place
-        tiles = {leaf: values.of(leaf) for leaf in self.nest.streams}
+        tiles = {leaf: values.of(leaf) for leaf in self.nest.loads if self.nest.kept[0].strides[leaf] != 0}
         coming = {leaf: text.let("coming", value.text, "var") for leaf, value in tiles.items()}
         self.turn, self.turns = text.name("turn"), tile.size("turns", self.schedule.turns)
         with text.block(f"for {self.turn} in range({self.turns})"):
             wanted = tile.let("wanted", added(self.wanted, f"{self.turn} * {self.schedule.height}"))
-            tiles = {
-                leaf: Value(text.let(f"{coming[leaf]}_now", f"({coming[leaf]})"), v.along) for leaf, v in tiles.items()
-            }
+            tiles = {leaf: Value(text.let_parts("tile", coming[leaf], 1)[0], v.along) for leaf, v in tiles.items()}
             with text.block(f"if {self.turn} + 1 < {self.turns}"), values.scope():
                 self._go_to(added(wanted, str(self.schedule.height)))
                 for leaf, variable in coming.items():

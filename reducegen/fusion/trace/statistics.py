@@ -163,19 +163,19 @@ def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = 
     return total(weighted, axis, keepdims=keepdims) / total(np.full_like(weighted, weights), axis, keepdims=keepdims)
 
 
-def centred(a: Traced, axis: Any, floor: Any = 0) -> tuple[Any, Any, Any, Any, Any]:
+def centred(a: Traced, axis: Any, floor: Any = 0) -> tuple[Any, Any, Any, Any]:
     """The corrected two-pass algorithm, in units of a power of two near the greatest magnitude or the floor.
 
-    Gives the elements less their mean, the sum of the squares of those, the scale, its inverse, and the mean.
+    Gives the elements less their mean, the sum of the squares of those, the scale, and its inverse.
     """
     share = one_over(count_along(a, axis))
     scale, inverse = power_of_two_near(greatest(abs(a), axis, keepdims=True, initial=floor))
-    guess = total(a * (share / 2), axis, keepdims=True) * scale * 2
-    rough = a * scale - guess
+    scale = kept(scale)
+    rough = a * scale - kept(total(a * (share / 2), axis, keepdims=True) * scale * 2)
     excess = total(rough, axis, keepdims=True)
-    shift = excess / count_along(a, axis)
+    shift = kept(excess / count_along(a, axis))
     squares = np.maximum(total(rough * rough, axis, keepdims=True) - shift * excess, 0)
-    return rough - shift, squares, scale, inverse, guess + shift
+    return rough - shift, squares, scale, inverse
 
 
 @reducing_primitive
@@ -191,7 +191,7 @@ def spread(is_root: bool, a: Any, axis: Any, dtype: Any, ddof: Any, keepdims: bo
         excess, squares = (total(terms, axis, keepdims=True) for terms in (wide - first, (wide - first) ** 2))
         squares, inverse = np.maximum(squares - excess * (excess * one_over(count)), 0), 1
     else:
-        _, squares, _, inverse, _ = centred(a, axis)
+        _, squares, _, inverse = centred(a, axis)
     variance = squares * one_over(count, ddof)
     result = (np.sqrt(variance) * inverse if is_root else variance * inverse * inverse).widened(a.type)
     return result if keepdims else squeeze(result, axes).copy()
