@@ -147,7 +147,7 @@ class Collectives(Expressions):
             choices = [[("{a[0]} ^ {b[0]}", "false")], [("{a[0]} && {b[0]}", "true")]]
         elif type.is_float:  # a float sum is not associative, so it holds every recipe to the documented order
             choices = [[("{a[0]} + {b[0]}", "-0.0")], [("if isnan({b[0]}) {{ {a[0]} }} else {{ {b[0]} }}", "nan")]]
-            choices.append([("max({a[0]}, {b[0]})", "-inf")])
+            choices.append([("max({a[0]}, {b[0]})", f"lowest({type})")])
         else:
             choices = [[("{a[0]} + {b[0]}", "0")], [("if {a[0]} != 0 {{ {a[0]} }} else {{ {b[0]} }}", "0")]]
             choices += [[("{b[0]} * {a[0]}", "1"), ("{b[0]} * {a[1]} + {b[1]}", "0")]] * 2

@@ -49,7 +49,7 @@ class Program:
         kinds = {"s": "{}", "x": "{}[n]", "y": f"inout {{}}[{self.rows}, n]", "z": "inout {}[n, m]"}
         kinds |= {"u": "{}[n, m]", "w": kinds["y"], "a": f"inout {{}}[{len(ATOMIC_OPERATORS)}, 3]"}
         needed = [("x", "u8"), *[("u", "u8")] * (not self.is_width_constant)]  # they name the dimensions
-        used = sorted({*needed, *re.findall(r"\b([sxyzuwa])_([iuf]\d+|bf16|bool)\b", body)})
+        used = sorted({*needed, *re.findall(r"\b([sxyzuwa])_([iuf]\d\w*|bf16|bool)\b", body)})
         source = _KERNEL.format(
             threads=math.prod(self.block),
             cluster=self.cluster,

@@ -83,5 +83,5 @@ def with_helpers(text: str) -> str:
 
 def with_hidden_constants(source: str) -> str:
     """The same program, but nothing can be folded: each typed literal seems to depend on the launch."""
-    hidden = re.sub(r"\b(?:[iuf]\d+|bf16)\(-?(?:\d[\w.+-]*|inf|nan)\)", r"hidden(\g<0>)", source)
+    hidden = re.sub(r"\b(?:[iuf]\d\w*|bf16)\(-?(?:\d[\w.+-]*|inf|nan)\)", r"hidden(\g<0>)", source)
     return hidden + "fn hidden<T>(x: T) -> T { return if grid_dim.z == 0 { T(x == 0) } else { x }; }\n"

@@ -35,7 +35,7 @@ _WORDS = {
 _FAMILIES = [
     family.split()
     for family in (
-        "bool i8 u8 i16 u16 i32 u32 i64 u64 f16 bf16 f32 f64",
+        "bool i8 u8 i16 u16 i32 u32 i64 u64 f8e4m3fn f8e5m2 f16 bf16 f32 f64",
         "0 1 2 3 5 7 31 32 33 63 64 127 255 256 1023 1024 65535 2147483647 4294967296",
         "+ - * / % & | ^",
         "min max nanmin nanmax pow copysign ceil_div",

@@ -11,6 +11,7 @@ DTYPES = {
     "f32": np.dtype(np.float32),
     "f64": np.dtype(np.float64),
 }
+FP8 = {"f8e4m3fn": np.dtype(ml_dtypes.float8_e4m3fn), "f8e5m2": np.dtype(ml_dtypes.float8_e5m2)}
 FLOATS = ("f16", "bf16", "f32", "f64")
 INTEGERS = tuple(name for name in DTYPES if name[0] in "iu")
 WIDE = ("i32", "u32", "i64", "u64", "f32", "f64")

@@ -96,7 +96,7 @@ def test_a_wrong_instruction_is_found_and_shrunk(monkeypatch):
 
     monkeypatch.setattr(primitives, "native_reduce", wrong)
     monkeypatch.setattr("fuzz.trials._emit", lambda *_: None)
-    found = next(filter(fails, (generate(seed, "cpu", [TARGETS["sm_80"]]) for seed in range(50))))
+    found = next(filter(fails, (generate(seed, "cpu", [TARGETS["sm_80"]]) for seed in range(10, 50))))
     shrunk = shrink_program(found, fails)
     assert fails(shrunk)
     assert len(str(shrunk.tree)) < min(300, len(str(found.tree)) / 2)

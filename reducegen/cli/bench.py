@@ -73,7 +73,7 @@ def _bench_file(shared: Shared, file: Path, pairs: dict[str, str], names: list[s
     signatures = [unit.signatures[compiled.written.name] for compiled in selected_kernels(unit, names)]
     refuse_unknown(signatures, pairs)
     for signature in signatures:
-        given = read_arguments(signature, pairs)
+        given = read_arguments(signature, pairs, unit.params)
         rows += compare_strategies(unit, signature.name, given.arrays, given.numbers, samples)
     return {"device": unit.device.description, "arch": unit.options.target.name, "results": rows}
 

@@ -35,7 +35,7 @@ def command(shared: Shared, file: Path, names: list[str], arguments: list[str]) 
     print(f"checking for {unit.options.target.name} on {unit.device.description}", flush=True)
     for compiled in kernels:
         written = compiled.written
-        given = read_arguments(unit.signatures[written.name], pairs)
+        given = read_arguments(unit.signatures[written.name], pairs, unit.params)
         launch = plan_trial(compiled.lowered, given.arrays, given.numbers, _ELEMENTS)
         named = [*written.dimensions, *(p for p in written.parameters if isinstance(p, Argument))]
         outcomes = chain(

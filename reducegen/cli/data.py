@@ -12,12 +12,13 @@ import numpy as np
 
 from reducegen.cli.files import input_path, output_path
 from reducegen.errors import LaunchError, suggestion
-from reducegen.ir.signature import Signature
-from reducegen.ir.types import BF16
+from reducegen.ir.signature import Binding, Signature
+from reducegen.ir.types import BF16, F8E5M2, SCALARS, Scalar
 from reducegen.runtime.binding.params import read_number
 from reducegen.sim.scalars import DTYPES, Data
 
 _SAVE = "write one array of numbers with `numpy.save`; .npz, pickled and text files are not read"
+_E5M2_HEADER = b"{'descr': '<f1'"  # what NumPy writes for it, and cannot read
 
 
 @dataclass
@@ -28,14 +29,15 @@ class Arguments:
     origins: dict[str, Path] = field(default_factory=dict)  # of those that it only reads
 
 
-def read_arguments(signature: Signature, pairs: Mapping[str, str]) -> Arguments:
+def read_arguments(signature: Signature, pairs: Mapping[str, str], params: Mapping[str, Binding]) -> Arguments:
     """Those of the pairs that this kernel has a use for."""
     arguments = Arguments()
     access = {p.name: p.access for p in signature.parameters if p.dimension_names is not None}
+    types = {p.name: params.get(p.type_name) or SCALARS.get(p.type_name) for p in signature.parameters}
     for name, text in pairs.items():
         if name in access:
             if access[name] != "out":
-                arguments.arrays[name] = _load(name, input_path(text))
+                arguments.arrays[name] = _load(name, input_path(text), types[name])
             if access[name] == "in":
                 arguments.origins[name] = input_path(text)
             else:
@@ -62,11 +64,18 @@ def _names(signature: Signature) -> set[str]:
     return signature.names - set(signature.generics)
 
 
-def _load(name: str, path: Path) -> Data:
+def _load(name: str, path: Path, declared: Binding | None) -> Data:
+    def read(count: int) -> bytes:
+        nonlocal declared
+        if not (chunk := file.read(count)).startswith(_E5M2_HEADER):
+            return chunk
+        declared = F8E5M2
+        return chunk.replace(b"<f1", b"|V1", 1)
+
     try:
         with path.open("rb") as file:
             # Given a real file, NumPy would seek, which a pipe cannot.
-            data: Data = np.lib.format.read_array(SimpleNamespace(read=file.read), allow_pickle=False)
+            data: Data = np.lib.format.read_array(SimpleNamespace(read=read), allow_pickle=False)
             goes_on = file.read(1)
     except OSError as error:
         raise LaunchError(f"cannot read {path} for `{name}`: {error.strerror or error}") from None
@@ -76,10 +85,15 @@ def _load(name: str, path: Path) -> Data:
         raise LaunchError(f"{path}, for `{name}`, is not a whole .npy array: {error}", hint=_SAVE) from None
     if goes_on:
         raise LaunchError(f"{path}, for `{name}`, goes on after its first array", hint=_SAVE)
+    if data.dtype == "V1":
+        if not (isinstance(declared, Scalar) and declared.is_fp8):
+            hint = "if they are FP8, declare that type, or give it as in `-D T=f8e4m3fn`"
+            raise LaunchError(f"{path}, for `{name}`, holds bytes of a type that it does not name", hint=hint)
+        return data.view(DTYPES[declared])
     return data.view(DTYPES[BF16]) if data.dtype == "V2" else data  # how NumPy saves bfloat16
 
 
 def as_npy(data: Data) -> bytes:
     buffer = io.BytesIO()
-    np.save(buffer, data, allow_pickle=False)
+    np.save(buffer, data.view("V1") if data.dtype == DTYPES[F8E5M2] else data, allow_pickle=False)
     return buffer.getvalue()

@@ -43,7 +43,7 @@ def command(shared: Shared, file: Path, names: list[str], arguments: list[str]) 
         unit.kernels(name)  # errors in the source come before those in the arguments
     signature = unit.signatures[name]
     refuse_unknown([signature], pairs)
-    given = read_arguments(signature, pairs)
+    given = read_arguments(signature, pairs, unit.params)
     inputs = [(path, f"the input `{array}`") for array, path in given.origins.items()]
     check_outputs(given.destinations.values(), inputs + source_files(unit))
     screen = sys.stderr if any(map(is_standard_output, given.destinations.values())) else sys.stdout

@@ -140,7 +140,7 @@ def _fit(literal: Literal, type: Scalar, span: Span) -> Const:
         raise CompileError("an integer division dropped its remainder, but a float is wanted here", span, hint=hint)
     result = Const.of(type, number)
     if not _fits(number, result):
-        limits = "" if type.is_float else f", which holds {type.lowest} to {type.highest}"
+        limits = "" if type.highest == math.inf else f", which holds {type.lowest} to {type.highest}"
         raise CompileError(f"{number} does not fit in {type}{limits}", span)
     return result
 
@@ -148,7 +148,7 @@ def _fit(literal: Literal, type: Scalar, span: Span) -> Const:
 def _fits(number: Number, result: Const) -> bool:
     held = result.number
     if result.type.is_float:
-        return math.isinf(held) == math.isinf(number) and (held == 0) == (number == 0)
+        return not result.type.is_overflowed_by(number) and (held == 0) == (number == 0)
     return held == number
 
 

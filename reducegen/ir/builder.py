@@ -36,7 +36,7 @@ from reducegen.ir.ops import (
     Store,
     Value,
 )
-from reducegen.ir.types import BOOL, F32, I32, I64, Number, Scalar
+from reducegen.ir.types import BOOL, F32, F64, I32, I64, U64, Number, Scalar
 
 Term = Operand | Number  # a bare number takes the type of the operand beside it
 
@@ -187,11 +187,18 @@ class Builder:
     def convert(self, value: Operand, type: Scalar) -> Operand:
         if value.type is type:
             return value
+        if value.type is F64 and type.is_fp8:
+            value = self._rounded_to_odd(value)
         if (value.type.is_narrow_float or type.is_narrow_float) and F32 not in (value.type, type):
             value = self.convert(value, F32)
         if type is BOOL:
             return self.ne(value, 0)
         return self.compute(Opcode.CONVERT, value, type=type)
+
+    def _rounded_to_odd(self, value: Operand) -> Operand:
+        """An f64 with the digits of an f32, whose last one is set if any were lost. It rounds on as the f64 would."""
+        bits, lost = self.bitcast(value, U64), (1 << (F64.precision - F32.precision)) - 1
+        return self.bitcast(self.and_(self.or_(bits, self.add(self.and_(bits, lost), lost)), ~lost), F64)
 
     def bitcast(self, value: Operand, type: Scalar) -> Operand:
         return value if value.type is type else self.compute(Opcode.BITCAST, value, type=type)

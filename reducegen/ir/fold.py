@@ -43,6 +43,8 @@ def fold(opcode: Opcode, type: Scalar, operands: Sequence[Const]) -> Const | Non
             return operands[1] if first.bits else operands[2]
         case Opcode.CONVERT:
             return convert(first, type)
+        case Opcode.SATURATE:
+            return Const.of(type, math.copysign(min(abs(first.number), type.greatest_finite), first.number))
         case Opcode.POPCOUNT:
             return Const(type, first.bits.bit_count())
         case Opcode.LEADING_ZEROS:
@@ -86,7 +88,7 @@ def convert(value: Const, type: Scalar) -> Const:
     number = value.number
     if type is BOOL:
         return Const(BOOL, int(number != 0))
-    if type.is_narrow_float:
+    if type.is_half:
         number = F32.decode(F32.encode(number))
     elif type.is_integer and value.type.is_float:
         number = 0 if number != number else min(max(number, type.lowest), type.highest)

@@ -48,10 +48,10 @@ from reducegen.ir.ops import (
     Value,
     Vote,
 )
-from reducegen.ir.types import BOOL, F64, I32, I64, U32, U64, Scalar
+from reducegen.ir.types import BOOL, F32, F64, I32, I64, U32, U64, Scalar
 
 _WRONG_TYPES = "has operands or results of the wrong types"
-_MIXES_TYPES = frozenset({Opcode.CONVERT, Opcode.BITCAST, Opcode.SELECT})
+_MIXES_TYPES = frozenset({Opcode.CONVERT, Opcode.SATURATE, Opcode.BITCAST, Opcode.SELECT})
 _FOR_FLOATS = APPROXIMATIONS | set(map(Opcode, ["nanmin", "nanmax", "fma", "sqrt", "floor", "ceil", "trunc", "round"]))
 _NOT_FOR_FLOATS = frozenset(map(Opcode, ["rem", "and", "or", "xor", "shl", "shr", "popcount", "leading_zeros"]))
 _ORDERS: dict[type, tuple[Order, ...]] = {
@@ -186,12 +186,16 @@ def _computes(op: Compute) -> bool:
     if len(operands) != opcode.arity or len(op.results) != 1:
         return False
     first, result = operands[0].type, op.results[0].type
+    if opcode is Opcode.COPY:
+        return first is result
     if opcode not in _MIXES_TYPES:
         is_alike = first is operands[-1].type is operands[len(operands) // 2].type
         is_defined = not first.is_narrow_float and opcode not in (_NOT_FOR_FLOATS if first.is_float else _FOR_FLOATS)
         return is_alike and is_defined and result is (BOOL if opcode in COMPARISONS else first)
     if opcode is Opcode.SELECT:
         return first is BOOL and operands[1].type is operands[2].type is result
+    if opcode is Opcode.SATURATE:
+        return first is F32 and result.is_fp8
     return opcode is Opcode.CONVERT or first.bits == result.bits
 
 

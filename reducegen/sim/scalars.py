@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reducegen.ir.ops import Const, Opcode
-from reducegen.ir.types import SCALARS, Scalar
+from reducegen.ir.types import FP8_NAN, SCALARS, Scalar
 from reducegen.sim.fma import fused_multiply_add
 
 Data = NDArray[Any]
@@ -34,6 +34,8 @@ def compute(opcode: Opcode, type: Scalar, operands: list[Data]) -> Data:
 
 
 def _convert(data: Data, type: Scalar) -> Data:
+    if type.is_fp8:
+        return np.where(np.isnan(rounded := data.astype(DTYPES[type])), FP8_NAN, bits_of(rounded)).view(DTYPES[type])
     if not (type.is_integer and data.dtype.kind == "f"):
         return data.astype(DTYPES[type])
     too_high, too_low = data >= 2.0**type.precision, data <= type.lowest
@@ -121,5 +123,6 @@ _OPERATIONS: dict[Opcode, Callable[..., Data]] = {
 }
 _CONVERSIONS: dict[Opcode, Callable[[Data, Scalar], Data]] = {
     Opcode.CONVERT: _convert,
+    Opcode.SATURATE: lambda data, type: _convert(np.clip(data, -type.greatest_finite, type.greatest_finite), type),
     Opcode.BITCAST: lambda data, type: data.view(DTYPES[type]),
 }

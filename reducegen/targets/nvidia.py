@@ -21,6 +21,7 @@ _FROM_CAPABILITY = {
     Feature.SCOPED_FENCE: 70,
     Feature.REDUX: 80,
     Feature.NAN_MINMAX: 80,
+    Feature.FP8: 89,
     Feature.CLUSTERS: 90,
 }
 _ONLY_ON = {

@@ -15,6 +15,7 @@ class Feature(StrEnum):
     ATOMIC_F64 = auto()
     SCOPED_FENCE = auto()
     CLUSTERS = auto()
+    FP8 = auto()
     DPP = auto()
     ROW_BCAST = auto()
 
@@ -31,6 +32,7 @@ _MEANINGS = {
     Feature.ATOMIC_F64: "`atomic_add` on f64",
     Feature.SCOPED_FENCE: "PTX atomics and fences that name their order and scope",
     Feature.CLUSTERS: "`cluster(n)` with more than one block",
+    Feature.FP8: "conversions to and from FP8, two to an instruction; other targets work the same bits out",
     Feature.DPP: "moves between fixed lanes that ride on the instruction that uses them",
     Feature.ROW_BCAST: "DPP moves across rows of 16 lanes; AMD targets without them use `permlanex16`",
 }

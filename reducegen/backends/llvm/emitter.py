@@ -175,7 +175,8 @@ class KernelEmitter(ABC):
             case Loop():
                 return self._loop(op, operands)
             case Load(order=Order.PLAIN):
-                return self._load(op, operands)
+                array = op.array
+                return self.load(self.address(array, operands), array.element, len(op.results), array.access == "in")
             case Load():
                 return [self.atomic_load(op, self.address(op.array, operands))]
             case Store():
@@ -282,13 +283,12 @@ class KernelEmitter(ABC):
             return w.binary("and", aligned, w.binary("icmp eq", self.read(op.array.strides)[-1], 1))
         return aligned
 
-    def _load(self, op: Load, indices: list[Typed]) -> list[Typed]:
-        w, element, count = self.w, op.array.element, len(op.results)
-        types = [_stored_type(element)] * count
+    def load(self, address: Typed, element: Scalar, count: int, is_unchanging: bool) -> list[Typed]:
+        w, types = self.w, [_stored_type(element)] * count
         part, *others = joined_types(types)
         type = f"<{1 + len(others)} x {part}>" if others else part
-        unchanging = ", !invariant.load !0" if op.array.access == "in" else ""
-        source = f"{type}, {self.address(op.array, indices)}, align {count * element.bytes}{unchanging}"
+        unchanging = ", !invariant.load !0" if is_unchanging else ""
+        source = f"{type}, {address}, align {count * element.bytes}{unchanging}"
         loaded = w.let(type, f"load {source}")
         parts = (
             [w.let(part, f"extractelement {loaded}, i32 {at}") for at in range(1 + len(others))] if others else [loaded]

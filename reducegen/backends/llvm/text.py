@@ -36,7 +36,7 @@ def suffix(type: Scalar) -> str:
 
 
 def constant(value: Const) -> Typed:
-    if value.type.is_float:
+    if value.type in _FLOAT_NAMES:
         return Typed(llvm_type(value.type), f"bitcast (i{value.type.bits} {value.bits} to {llvm_type(value.type)})")
     return Typed(llvm_type(value.type), str(value.bits))
 

@@ -13,7 +13,7 @@ from reducegen.backends.errors import cannot_spell
 from reducegen.backends.llvm import driver
 from reducegen.backends.llvm.emitter import KernelEmitter, Primitive
 from reducegen.backends.llvm.text import LOOP_LABEL, Typed, i32, llvm_type, suffix
-from reducegen.backends.nvptx import atomics, cluster
+from reducegen.backends.nvptx import atomics, cluster, fp8
 from reducegen.backends.nvptx.faults import avoid_ptxas_faults
 from reducegen.ir.ops import (
     Atomic,
@@ -63,7 +63,7 @@ _LOOP_OR_DIVISION = re.compile(rf"\n{LOOP_LABEL}|= [su](?:div|rem) \w+ \S+, %")
 
 def to_ptx(llvm_ir: str, target: Target) -> str:
     assert target.ptx_version
-    features = "+ptx{}{}".format(*target.ptx_version)
+    features = "+ptx{}{}".format(*fp8.ptx_version(llvm_ir, target.ptx_version))
     passes: driver.Passes = "full" if _LOOP_OR_DIVISION.search(llvm_ir) else "short"
     return avoid_ptxas_faults(driver.assemble(llvm_ir, NvptxEmitter.triple, target.name, features, passes))
 
@@ -103,6 +103,10 @@ class NvptxEmitter(KernelEmitter):
         w, type = self.w, op.results[0].type
         if op.opcode in _APPROXIMATIONS:
             return w.pure_call("float", f"llvm.nvvm.{_APPROXIMATIONS[op.opcode]}", *operands)
+        if op.opcode is Opcode.SATURATE:
+            return self._fp8.narrow(operands[0], type)
+        if op.opcode is Opcode.CONVERT and op.operands[0].type.is_fp8:
+            return self._fp8.widen(operands[0], op.operands[0].type)
         passes_nan_on = type is F32 and Feature.NAN_MINMAX in self.target.features
         if op.opcode in (Opcode.MIN, Opcode.MAX) and type.is_float and not passes_nan_on:
             # PTX's own min and max order the zeros already, which LLVM's expansion would do again.
@@ -113,6 +117,21 @@ class NvptxEmitter(KernelEmitter):
             move = f'call i32 asm "mov.b32 $0, $1;", "=r,r"({operands[1]})'
             operands[1] = w.let("i32", f"{move} nounwind willreturn memory(none)")
         return super().compute(op, operands)
+
+    @cached_property
+    def _fp8(self) -> fp8.Conversions:
+        return fp8.Conversions(self.w)
+
+    def load(self, address: Typed, element: Scalar, count: int, is_unchanging: bool) -> list[Typed]:
+        if element.is_fp8 and count > 1:
+            word = fp8.word_of(count)
+            return self._fp8.split(super().load(address, word, count // word.bytes, is_unchanging))
+        return super().load(address, element, count, is_unchanging)
+
+    def store(self, address: Typed, element: Scalar, values: Sequence[Typed]) -> None:
+        if element.is_fp8 and len(values) > 1:
+            element, values = fp8.word_of(len(values)), self._fp8.join(values)
+        super().store(address, element, values)
 
     def atomic_load(self, op: Load, address: Typed) -> Typed:
         if self.has_scopes:

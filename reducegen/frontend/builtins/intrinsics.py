@@ -75,12 +75,16 @@ def _bitcast(call: Call) -> Item:
 
 
 def _saturate(call: Call) -> Item:
-    """The nearest value of an integer type."""
+    """The nearest value of an integer type, or the nearest finite one of an FP8 type."""
     value, target = call.arguments("value", "type")
     b, type = call.builder, type_argument(target)
-    require_kind(type, _INTEGERS, call.name, target.span)
+    if not type.is_fp8:
+        require_kind(type, _INTEGERS, call.name, target.span)
 
     def nearest(operand: Operand) -> Operand:
+        if type.is_fp8:
+            wide, bound = operand if operand.type is F64 else b.convert(operand, F32), type.greatest_finite
+            return b.convert(b.compute(Opcode.MIN, b.compute(Opcode.MAX, wide, -bound), bound), type)
         if operand.type.is_float:
             return b.convert(b.compute(Opcode.ROUND, operand), type)
         if operand.type.lowest < type.lowest:
@@ -126,7 +130,7 @@ def _extreme(opcode: Opcode, call: Call) -> Item:
 
 def _predicate(test: Callable[[Builder, Operand], Operand], call: Call) -> Item:
     b, (value,) = call.builder, call.arguments("x")
-    return _leaving_floats(call, value, BOOL, lambda x: test(b, x if x.type.is_float else b.convert(x, F32)))
+    return _leaving_floats(call, value, BOOL, lambda x: test(b, x if x.type is F64 else b.convert(x, F32)))
 
 
 def _ceil_div(b: Builder, dividend: Operand, divisor: Operand) -> Operand:
@@ -141,7 +145,7 @@ def _copysign(b: Builder, magnitude: Operand, sign: Operand) -> Operand:
 
 
 def _in_f32(apply: Callable[..., Operand]) -> Callable[..., Operand]:
-    """Runs a function of several steps on f16 and bf16 in f32, and rounds once."""
+    """Runs a function of several steps on narrow floats in f32, and rounds once."""
 
     def widened(b: Builder, *operands: Operand) -> Operand:
         type = operands[0].type

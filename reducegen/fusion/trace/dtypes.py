@@ -1,4 +1,4 @@
-"""NumPy's types as the language's, and NumPy 2's promotion with bf16 treated like f16."""
+"""NumPy's types as the language's, and NumPy 2's promotion with bf16 and FP8 treated like f16."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from reducegen.errors import Error
-from reducegen.ir.types import BF16, F16, F32, Scalar
+from reducegen.ir.types import F16, F32, Scalar
 from reducegen.runtime.binding.params import scalar_named
 from reducegen.sim import DTYPES
 
@@ -33,7 +33,7 @@ def scalar_of(dtype: Any) -> Scalar:
 
 
 def computed_in(type: Scalar) -> Scalar:
-    return F32 if type.is_half else type
+    return F32 if type.is_narrow_float else type
 
 
 def common_type(types: Sequence[Scalar | Weak]) -> Scalar:
@@ -50,6 +50,8 @@ def loop_types(ufunc: np.ufunc, types: Sequence[Scalar | Weak]) -> list[Scalar]:
 
 
 def _like_f16(types: Sequence[Scalar | Weak], resolve: Callable[[list[Any]], Sequence[np.dtype[Any]]]) -> list[Scalar]:
-    half = F16 if BF16 not in types else F32 if F16 in types else BF16
-    kinds = [DTYPES[F16 if type is BF16 else type] if isinstance(type, Scalar) else type for type in types]
-    return [half if (type := scalar_of(dtype)) is F16 else type for dtype in resolve(kinds)]
+    """Two different narrow floats meet in f32."""
+    narrow = {type for type in types if isinstance(type, Scalar) and type.is_narrow_float}
+    kinds = [DTYPES[F16 if type in narrow else type] if isinstance(type, Scalar) else type for type in types]
+    for_f16 = F32 if len(narrow) > 1 else next(iter(narrow), F16)
+    return [for_f16 if (type := scalar_of(dtype)) is F16 else type for dtype in resolve(kinds)]

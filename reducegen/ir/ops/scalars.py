@@ -12,7 +12,7 @@ from reducegen.ir.ops.values import Const
 
 
 class Opcode(StrEnum):
-    """Scalar operations, each defined for every input: see `ir.fold`. f16 and bf16 are only moved and converted."""
+    """Scalar operations, each defined for every input: see `ir.fold`. Narrow floats are only moved and converted."""
 
     ADD = auto()
     SUB = auto()
@@ -51,6 +51,7 @@ class Opcode(StrEnum):
     FAST_COS = auto()
     SELECT = auto()
     CONVERT = auto()
+    SATURATE = auto()  # f32 to the nearest finite FP8, or NaN. Only the passes use it.
     BITCAST = auto()
     COPY = auto()
 

@@ -27,7 +27,8 @@ def signed(bits: int, width: int) -> int:
 
 
 def infinity(type: Scalar) -> int:
-    return ones(type.bits - type.precision) << (type.precision - 1)
+    """The greatest magnitude that is not NaN, which in a type with no infinity is a number."""
+    return ones(type.bits - 1) - 1 if type.is_finite else ones(type.bits - type.precision) << (type.precision - 1)
 
 
 def is_nan(bits: int, type: Scalar) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
@@ -104,8 +103,8 @@ def read_scalar(argument: Argument, given: object) -> Const:
             return Const.of(type, int(given))
     elif isinstance(given, Real) and type.is_float:
         number = int(given) if isinstance(given, Integral) else float(given)
-        if math.isinf((value := Const.of(type, number)).number) == (number in (math.inf, -math.inf)):
-            return value
+        if not type.is_overflowed_by(number):
+            return Const.of(type, number)
     else:
         wanted = "a bool" if type is BOOL else "a number" if type.is_float else "an integer"
         found = repr(given) if isinstance(given, Real | str) else f"a {given.__class__.__name__}"
