@@ -137,6 +137,9 @@ def _reduced(
 def _by_parts(x: Any, count: Int, op: str, reduce: Callable[[Traced], Traced]) -> Any:
     if isinstance(x, Complex):
         return Complex(_by_parts(x.real, count, op, reduce), _by_parts(x.imag, count, op, reduce))
+    if x.type.is_finite and op in ("min", "max"):  # an empty one would hold an infinity, which the type lacks
+        wide = _by_parts(x.widened(computed_in(x.type)), count, op, reduce)
+        return np.where(np.isinf(wide), np.copysign(x.type.highest, wide), wide).widened(x.type)
     if not x.is_empty and count != 0:
         return reduce(x)
     type = result_type(op, x.type)

@@ -18,7 +18,7 @@ from reducegen.fusion.trace.shaping import reshape
 from reducegen.fusion.trace.statistics import as_float, as_terms, instead_of_nan, sum_of_exponentials
 from reducegen.fusion.trace.tracking import primitive
 from reducegen.fusion.trace.ufuncs import where
-from reducegen.ir.types import BOOL
+from reducegen.ir.types import BOOL, Number, Scalar
 
 
 @primitive
@@ -36,13 +36,20 @@ def scan_by(monoid: Monoid, axis: Any, exclusive: bool = False, reverse: bool = 
     if not arrays[0].is_empty:
         nodes = [*map(turned, reductions.scan_axes(combiner, tuple(map(turned, nodes)), shape, axes, exclusive))]
     results = [Traced(node, shape, array.type) for node, array in zip(nodes, arrays, strict=False)]
-    if exclusive and combiner.name == "add" and arrays[0].type.is_float and not arrays[0].is_empty:
+    if exclusive and (start := _total_of_nothing(combiner.name, arrays[0].type)) is not None and not arrays[0].is_empty:
         along = tuple(size if at in axes else 1 for at, size in enumerate(shape))
         first = (
             Traced(access(None, Layout.row_major(along)), along) == (Layout.row_major(along).footprint - 1) * reverse
         )
-        results = [where(first, 0, results[0])]  # the tree starts from -0, but a sum of nothing is +0
+        results = [where(first, start, results[0])]
     return [reshape(result, -1).copy() if axis is None else result for result in results]
+
+
+def _total_of_nothing(operator: str, type: Scalar) -> Number | None:
+    """If it is not the tree's identity: a float sum starts from -0, and an extreme from what f8e4m3fn lacks."""
+    if operator == "add" and type.is_float:
+        return 0
+    return {"min": type.highest, "max": type.lowest}.get(operator) if type.is_finite else None
 
 
 @primitive
