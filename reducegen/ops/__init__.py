@@ -8,6 +8,7 @@ from reducegen.ops.compaction import compress
 from reducegen.ops.exact import exact_parts, exact_total
 from reducegen.ops.losses import cross_entropy
 from reducegen.ops.normalisations import add_rms_norm, layer_norm, log_softmax, rms_norm, softmax
+from reducegen.ops.quantisation import quantise
 from reducegen.ops.reductions import (
     all,
     any,
@@ -30,6 +31,7 @@ from reducegen.ops.reductions import (
     var,
     vecdot,
 )
+from reducegen.ops.sampling import sample
 from reducegen.ops.scans import cummax, cummin, cumprod, cumsum, logcumsumexp, scan
 from reducegen.ops.segments import scatter_reduce, segment_reduce, segment_softmax
 from reducegen.ops.top_k import topk
@@ -62,8 +64,10 @@ __all__ = [
     "nansum",
     "norm",
     "prod",
+    "quantise",
     "reduce",
     "rms_norm",
+    "sample",
     "scan",
     "scatter_reduce",
     "segment_reduce",
