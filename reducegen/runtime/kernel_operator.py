@@ -11,7 +11,7 @@ from importlib import import_module
 from typing import Any
 
 from reducegen.errors import LaunchError
-from reducegen.ir.ops import Argument, Compute, Const, Kernel, Opcode, Operand
+from reducegen.ir.ops import Argument, Compute, Const, Kernel, Opcode, Operand, Region
 from reducegen.ir.types import BOOL
 from reducegen.runtime.binding.dimensions import size_sources
 from reducegen.runtime.binding.launch import Launch, Layout, real_element
@@ -52,8 +52,8 @@ _SYMBOLIC_TESTS: dict[Opcode, Callable[..., Any]] = {
     Opcode.LE: lambda a, b: 1 - _less(b, a),
     Opcode.NE: lambda a, b: _less(a, b) + _less(b, a),
     Opcode.EQ: lambda a, b: 1 - _less(a, b) - _less(b, a),
-    Opcode.AND: torch.sym_min,
-    Opcode.OR: torch.sym_max,
+    Opcode.AND: operator.mul,
+    Opcode.OR: lambda a, b: a + b - a * b,
 }
 
 
@@ -126,12 +126,23 @@ class _Sizes:
                     int(length)
         for name in numbers.keys() & form.callee.signature.generics:
             _fixed(numbers[name])
-        for op in kernel.prologue.ops:
+        self._run(kernel.prologue)
+
+    def _run(self, prologue: Region) -> None:
+        has_rest: dict[Operand, Any] = {}  # by remainder. In this form `ceil_div` comes out as one division.
+        for op in prologue.ops:
             if isinstance(op, Compute) and not any(n.type.is_float for n in (*op.operands, *op.results)):
                 function = (_SYMBOLIC_TESTS if op.results[0].type is BOOL else _SYMBOLIC).get(op.opcode)
-                operands = [int(n.number) if isinstance(n, Const) else self.known.get(n) for n in op.operands]
+                operands: list[Any] = [
+                    int(n.number) if isinstance(n, Const) else self.known.get(n) for n in op.operands
+                ]
                 if function and all(isinstance(n, int | torch.SymInt) for n in operands):
                     self.known[op.results[0]] = function(*operands)
+                    if op.opcode is Opcode.REM:
+                        size, by = operands
+                        has_rest[op.results[0]] = (size + by - 1) // by - size // by
+                    elif op.opcode is Opcode.NE and op.operands[0] in has_rest and isinstance(op.operands[1], Const):
+                        self.known |= {op.results[0]: has_rest[op.operands[0]]} if operands[1] == 0 else {}
 
     def __call__(self, size: Operand) -> Any:
         example = (size if isinstance(size, Const) else self.launch.values[size]).number

@@ -355,6 +355,7 @@ def test_an_old_driver_names_the_least_version(install):
     ],
 )
 def test_an_old_framework_names_the_least_version(gpu, monkeypatch, package, name, version, message):
+    monkeypatch.delitem(sys.modules, "torch._dynamo", raising=False)
     monkeypatch.setitem(sys.modules, package.removesuffix("lib"), type("module", (), {"__version__": version}))
     with pytest.raises(LaunchError, match=f"needs {message} or later, but this is {version[:5]}"):
         reducegen.compile(TOTAL).k(type(name, (), {"__module__": package})())
