@@ -33,7 +33,7 @@ def _holds_other_arrays(value: Any) -> bool:
         return any([_holds_other_arrays(item) for item in (value.values() if isinstance(value, dict) else value)])  # noqa: C419
     if value is None or isinstance(value, (torch.Tensor, int, float, str, torch.dtype)):
         return False
-    return isinstance(value, np.ndarray) or (not callable(value) and hasattr(value, "__dlpack__"))
+    return isinstance(value, np.ndarray) or (not callable(value) and hasattr(type(value), "__dlpack__"))
 
 
 def _outside_graph(function: Any, *values: Any) -> Any:

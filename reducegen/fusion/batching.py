@@ -45,7 +45,7 @@ def batched(function: Callable[[list[Any]], list[Any]], arrays: list[Any], has_b
     results = function(examples)
     flags = stages.refusals[refusals:]
     arrays = [*(part for result in results for part in parts_of(result)), *(flag for flag, _ in flags)]
-    if live_launches(stages.launches[launches:], buffers_in(array.node for array in arrays)):
+    if batch.count != 0 and live_launches(stages.launches[launches:], buffers_in(array.node for array in arrays)):
         raise Unbatchable("this function cannot be batched in one call")
     stages.refusals[refusals:] = [(_lifted(flag, batch).any(), message) for flag, message in flags]
     return [map_parts(lambda part: _lifted(part, batch), result) for result in results]

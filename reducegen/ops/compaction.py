@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from reducegen.errors import LaunchError
 from reducegen.fusion import routines
 from reducegen.fusion.form import Definition
 from reducegen.fusion.function import FusedFunction
@@ -22,7 +23,8 @@ from reducegen.fusion.trace.stages import STAGES
 from reducegen.fusion.trace.tracking import detached
 from reducegen.ir.types import I64, Scalar
 from reducegen.ops.operation import Axis, array, operation
-from reducegen.runtime.interop import is_array
+from reducegen.runtime.interop import framework_of, is_array
+from reducegen.runtime.interop.jax import JaxTracer
 from reducegen.runtime.interop.trimming import refuse_capture, trimmed
 from reducegen.tracing import untraced
 
@@ -43,6 +45,9 @@ class _TrimmedFunction(FusedFunction):
             raise TraceError(message, hint="call it on what the fused function returns, or use `np.where`")
         given = dict(zip(("mask", "x", "axis"), values, strict=False)) | keywords
         options = {name: keywords[name] for name in ("device", "stream") if name in keywords}
+        if any(isinstance(framework_of(type(value)), JaxTracer) for value in given.values()):
+            message = "JAX cannot trace `compress`, since the mask's values decide its result's size"
+            raise LaunchError(message, hint="call it outside the transform, or keep the shape with `where`")
         name = "mask" if is_array(given.get("mask")) else "x"
         if is_array(given.get(name)):
             refuse_capture("compress", name, given[name], options.get("stream"))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from reducegen.fusion.trace.dtypes import TraceError, scalar_of
+from reducegen.fusion.trace.tracking import detached
 from reducegen.ir.types import I8, Scalar
 from reducegen.ops.operation import array, operation
 from reducegen.sim import DTYPES
@@ -29,7 +30,7 @@ def quantise(x: Any, dtype: Any, group: int | None = None) -> Any:
         raise TraceError(f"`dtype` must be int8, float8_e4m3fn or float8_e5m2, not {dtype and DTYPES[type]}")
     if group is not None and (isinstance(group, bool) or not isinstance(group, int | np.integer) or group < 1):
         raise TraceError("`group` must be None, or an int of at least 1")
-    x, (*outer, length) = x.astype(np.float32), x.sizes
+    x, (*outer, length) = detached(x).astype(np.float32), x.sizes
     if group is None:
         scales = _scales(x, type)
         return _rounded(x, 1 / scales, type), scales

@@ -19,6 +19,7 @@ from reducegen.runtime.binding.params import read_number
 from reducegen.runtime.form import KERNELS, Form
 from reducegen.runtime.interop.torch_graphs import ADAPTER, LIBRARY, example_of
 from reducegen.runtime.views import HOST
+from reducegen.tracing import untraced
 
 torch: Any = import_module("torch")
 
@@ -172,6 +173,6 @@ def _read(text: str) -> object:
     return text if number is None else number
 
 
-LIBRARY.impl("launch", torch.compiler.disable(_launch), "CompositeExplicitAutograd")
+LIBRARY.impl("launch", untraced(_launch), "CompositeExplicitAutograd")
 LIBRARY.impl("launch", torch.library.fallthrough_kernel, "Autograd")
 torch.library.register_fake("reducegen::launch", lambda *_: None, lib=LIBRARY)

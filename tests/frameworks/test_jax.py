@@ -1,6 +1,9 @@
 """Fused functions under JAX's transforms. JAX's own functions are the oracle."""
 
 import ctypes
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -79,11 +82,26 @@ def test_the_bits_are_those_of_a_plain_call(jax, random):
     assert np.array_equal(jax.jit(jax.vmap(ops.softmax, 1))(x.T), ops.softmax(x))
 
 
+def test_under_shard_map_a_shared_weights_gradient_is_summed(jax):
+    script = """if True:
+        import jax, numpy as np
+        from reducegen import ops
+        jax.config.update("jax_num_cpu_devices", 2)
+        mesh, P = jax.sharding.Mesh(jax.devices("cpu"), ["data"]), jax.sharding.PartitionSpec
+        norm = jax.shard_map(ops.rms_norm, mesh=mesh, in_specs=(P("data"), P()), out_specs=P("data"))
+        x = np.arange(12, dtype="f4").reshape(4, 3)
+        found = jax.jit(jax.grad(lambda w: norm(x, w).sum()))(np.ones(3, "f4"))
+        np.testing.assert_allclose(found, (x / np.sqrt((x * x).mean(1, keepdims=True))).sum(0), 1e-5)"""
+    subprocess.run([sys.executable, "-c", script], check=True, env=os.environ | {"JAX_PLATFORMS": "cpu"})
+
+
 def test_other_derivatives_are_refused(jax, random):
     with pytest.raises(LaunchError, match="no second derivatives"):
         jax.grad(lambda x: jax.grad(ops.logsumexp)(x)[0])(random(5))
     with pytest.raises(TypeError, match="forward-mode"):
         jax.jvp(ops.logsumexp, [random(5)], [random(5)])
+    with pytest.raises(LaunchError, match="JAX cannot trace `compress`"):
+        jax.jit(ops.compress)(random(5), random(5))
 
 
 def test_an_error_while_xla_runs_reaches_the_caller(jax):

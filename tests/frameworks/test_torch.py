@@ -255,6 +255,27 @@ def test_vmap_and_its_compositions(torch, random):
         torch.testing.assert_close(transform(gated), transform(gated_in_torch))
 
 
+@on_real_devices
+def test_vmap_of_no_examples(torch, random):
+    assert torch.vmap(lambda x: ops.topk(x, 2)[0])(random(0, 3)).shape == (0, 2)
+
+
+@on_real_devices
+def test_numpys_own_objects_are_constants_in_a_graph(torch, random):
+    dtype, x = np.dtype("f4"), random(3, 4)
+    ours = lambda x: ops.sum(ops.reduce(np.maximum, x, -np.inf, 1), dtype=dtype)  # noqa: E731
+    assert_alike(torch, torch.compile(ours, backend="aot_eager", fullgraph=True), lambda x: x.amax(1).float().sum(), x)
+
+
+def test_training_does_not_import_torchs_compiler(torch):
+    script = """if True:
+        import sys, torch
+        from reducegen import ops
+        ops.softmax(torch.ones(3, requires_grad=True))[0].backward()
+        assert "torch._dynamo" not in sys.modules"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 def test_a_tensor_with_no_data_gets_a_shape(torch):
     with torch._subclasses.FakeTensorMode():
         fake = torch.empty(7, 5, dtype=torch.bfloat16, device="cuda")

@@ -37,7 +37,7 @@ _JOBS: dict[int, _Job] = {}  # by a digest, so that code from another process ca
 
 def traced_call(route: Route, *values: Any) -> Any:
     call, arrays, floats = route.split(values)
-    arrays = [jax.numpy.asarray(array) for array in arrays]
+    arrays = _varying_alike([jax.numpy.asarray(array) for array in arrays])
     if any(weak := tuple(a.weak_type and a.ndim == 0 and a.dtype.kind == "f" for a in arrays)):
         call = call.then("weaken", weak)
     most_bits = 64 if jax.config.jax_enable_x64 else 32
@@ -84,7 +84,19 @@ def _apply(call: FlatCall, arrays: Sequence[Any], floats: Sequence[Any]) -> list
     launch.def_vmap(partial(_batched, call, floats))
     final = jax.custom_jvp(lambda *arrays: launch(*arrays))
     final.defjvp(_refuse_derivative)
-    return final(*arrays)  # type: ignore[no-any-return]
+    return _varying_alike(final(*_varying_alike(arrays)), arrays)
+
+
+def _varying_alike(arrays: Sequence[Any], others: Sequence[Any] = ()) -> list[Any]:
+    """Inside `shard_map`, marks each as differing between devices where any does. JAX then sums a shared gradient."""
+
+    def axes_of(array: Any) -> frozenset[str]:
+        type = jax.typeof(array)
+        return frozenset(type.manual_axis_type.varying if hasattr(type, "manual_axis_type") else type.vma)
+
+    vary = partial(jax.lax.pcast, to="varying") if hasattr(jax.lax, "pcast") else jax.lax.pvary
+    axes = frozenset[str]().union(*map(axes_of, (*arrays, *others)))
+    return [vary(array, tuple(sorted(more))) if (more := axes - axes_of(array)) else array for array in arrays]
 
 
 def _refuse_derivative(*_: object) -> NoReturn:

@@ -13,6 +13,7 @@ from reducegen.fusion.frameworks.route import Route
 from reducegen.fusion.frameworks.torch_operator import OPERATOR, outline_of, through_operator
 from reducegen.runtime.interop.torch import Torch, forward_mode_refusal
 from reducegen.runtime.interop.torch_graphs import ADAPTER, LIBRARY
+from reducegen.tracing import untraced
 
 torch: Any = import_module("torch")
 _functorch, _is_grad_enabled = torch._C._functorch, torch.is_grad_enabled
@@ -75,6 +76,7 @@ def _save(ctx: Any, call: FlatCall, floats: Any, wanted: Any, tensors: Sequence[
     ctx.set_materialize_grads(False)
 
 
+@untraced  # by compiled autograd
 def _gradients(ctx: Any, grads: Sequence[Any]) -> list[Any]:
     has_grad = tuple([grad is not None for grad in grads])
     if not any(has_grad):
@@ -157,4 +159,4 @@ def _with_autograd(keys: Any, function: str, steps: str, summary: str, arrays: l
         return OPERATOR.redispatch(keys & torch._C._after_autograd_keyset, function, steps, summary, arrays, floats)
 
 
-LIBRARY.impl("call", torch.compiler.disable(_with_autograd), "Autograd", with_keyset=True)
+LIBRARY.impl("call", untraced(_with_autograd), "Autograd", with_keyset=True)

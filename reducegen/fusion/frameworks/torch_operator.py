@@ -12,6 +12,7 @@ from reducegen.fusion.flat import FlatCall, Note
 from reducegen.fusion.frameworks.names import call_named, name_of
 from reducegen.fusion.outline import Outline, outline
 from reducegen.runtime.interop.torch_graphs import ADAPTER, LIBRARY, example_of, require
+from reducegen.tracing import untraced
 
 torch: Any = import_module("torch")
 
@@ -51,7 +52,11 @@ def _run(function: str, steps: str, summary: str, arrays: list[Any], floats: lis
 
 
 def _fake(function: str, steps: str, summary: str, arrays: list[Any], floats: list[float]) -> list[Any]:
-    note, outlines = outline_of(call_named(function, steps), arrays)
+    call = call_named(function, steps)
+    for name, array in zip(call.body.names, arrays, strict=True):
+        if array.device != arrays[0].device:
+            raise LaunchError(f"argument `{name}` is on {array.device}, but the first array is on {arrays[0].device}")
+    note, outlines = outline_of(call, arrays)
     _checked(function, summary, note)
     return [arrays[0].new_empty(shape, dtype=ADAPTER.dtypes[element]) for element, shape in outlines]
 
@@ -70,6 +75,6 @@ def _batched(info: Any, axes: Any, function: str, steps: str, _: str, arrays: li
     return results, [0] * len(results)
 
 
-LIBRARY.impl("call", torch.compiler.disable(_run), "CompositeExplicitAutograd")
+LIBRARY.impl("call", untraced(_run), "CompositeExplicitAutograd")
 torch.library.register_fake(OPERATOR, _fake, lib=LIBRARY)
 torch.library.register_vmap(OPERATOR, _batched, lib=LIBRARY)
