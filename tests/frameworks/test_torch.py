@@ -250,6 +250,7 @@ def test_vmap_and_its_compositions(torch, random):
     for transform in (
         lambda f: torch.vmap(func.grad(lambda w, x: f(x, w)[0].square().sum()), (None, 0))(w, x),
         lambda f: func.jacrev(lambda w: f(x[0], w)[0])(w),
+        lambda f: func.vjp(lambda x: f(x, w.detach())[0], x.detach())[1](x.detach()),
         lambda f: func.functionalize(f)(x.detach(), w.detach()),
     ):
         torch.testing.assert_close(transform(gated), transform(gated_in_torch))

@@ -30,13 +30,12 @@ def detour(route: Route) -> Detour:
             tensors = [t if isinstance(t, torch.Tensor) else ADAPTER.from_numpy(t.copy()) for t in tensors]
         if operator and torch._C._is_any_autocast_enabled():
             flat = _under_autocast(flat, operator, tensors[0].device.type)
-        ADAPTER.refuse_foreign(flat.body.names, tensors)
         note, *results = apply(flat, tensors, floats)
         return note.filled(results)
 
     def is_needed(*arrays: Any) -> bool:
         tensors = [array for array in arrays if isinstance(array, torch.Tensor)] if is_mixed else arrays
-        return ADAPTER.is_recorded(tensors) or (_is_grad_enabled() and any(t.requires_grad is True for t in tensors))
+        return _needs_gradient(tensors) or ADAPTER.is_recorded(tensors)
 
     return Detour(call, is_needed, torch._C._is_any_autocast_enabled if operator else None)
 
@@ -53,13 +52,19 @@ def _under_autocast(call: FlatCall, operator: str, device: str) -> FlatCall:
 
 def apply(call: FlatCall, tensors: Sequence[Any], floats: Sequence[Any]) -> Sequence[Any]:
     """Gives what `FlatCall.run` does, in the way that whatever is watching needs."""
-    if _in_functorch():
-        return _under_functorch(call, tensors, floats)
     if ADAPTER.is_recorded(tensors):
-        return through_operator(call, tensors, floats)
-    if _is_grad_enabled() and any(t.requires_grad for t in tensors):
-        return _Differentiable.apply(call, floats, _run, *tensors)  # type: ignore[no-any-return]
+        ADAPTER.refuse_foreign(call.body.names, tensors)
+        return (_under_functorch if _in_functorch() else through_operator)(call, tensors, floats)
+    if _needs_gradient(tensors):
+        return _differentiable(call, floats, _run, *tensors)  # type: ignore[no-any-return]
     return call.run(*tensors, *floats)
+
+
+def _needs_gradient(tensors: Sequence[Any]) -> bool:
+    for tensor in tensors:
+        if tensor.requires_grad is True:  # a proxy's is another proxy
+            return bool(_is_grad_enabled())
+    return False
 
 
 def _run(call: FlatCall, tensors: Sequence[Any], floats: Sequence[Any]) -> list[Any]:
@@ -77,12 +82,12 @@ def _save(ctx: Any, call: FlatCall, floats: Any, wanted: Any, tensors: Sequence[
 
 
 @untraced  # by compiled autograd
-def _gradients(ctx: Any, grads: Sequence[Any]) -> list[Any]:
+def _gradients(ctx: Any, saved: Sequence[Any], grads: Sequence[Any]) -> list[Any]:
     has_grad = tuple([grad is not None for grad in grads])
     if not any(has_grad):
         return [None] * len(ctx.wanted)
     call = ctx.call.then("backward", ctx.wanted, tuple(ctx.saved), has_grad)
-    note, *results = apply(call, [*ctx.saved_tensors, *[grad for grad in grads if grad is not None]], ctx.floats)
+    note, *results = apply(call, [*saved, *[grad for grad in grads if grad is not None]], ctx.floats)
     return [slot and results[slot.index] for slot in note.structure]
 
 
@@ -103,9 +108,13 @@ class _Differentiable(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def backward(ctx: Any, _: None, *grads: Any) -> Any:
-        return None, None, None, *_gradients(ctx, grads)
+        return None, None, None, *_gradients(ctx, ctx.saved_tensors, grads)
 
     jvp = staticmethod(_refuse_forward_mode)
+
+
+# `Function.apply` without its Python wrapper, which is there for `torch.func`.
+_differentiable = super(torch.autograd.Function, _Differentiable).apply
 
 
 class _Transformable(torch.autograd.Function):  # type: ignore[misc]
@@ -127,7 +136,8 @@ class _Transformable(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> Any:
-        return None, *_gradients(ctx, grads[: len(ctx.saved.differentiable)])
+        saved = [*map(_functorch.unwrap_if_dead, ctx.saved_tensors)]  # `torch.func.vjp` has returned by now
+        return None, *_gradients(ctx, saved, grads[: len(ctx.saved.differentiable)])
 
     jvp = staticmethod(_refuse_forward_mode)
 
@@ -153,7 +163,7 @@ def _requires_grad_at_any_level(tensor: Any) -> bool:
 def _with_autograd(keys: Any, function: str, steps: str, summary: str, arrays: list[Any], floats: list[float]) -> Any:
     if torch.autograd.forward_ad._current_level >= 0:
         ADAPTER.refuse_tangents(arrays)
-    if _is_grad_enabled() and any(array.requires_grad for array in arrays):
+    if _needs_gradient(arrays):
         return list(_Differentiable.apply(call_named(function, steps), floats, through_operator, *arrays)[1:])
     with torch._C._AutoDispatchBelowAutograd():
         return OPERATOR.redispatch(keys & torch._C._after_autograd_keyset, function, steps, summary, arrays, floats)

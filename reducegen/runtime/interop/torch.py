@@ -161,7 +161,10 @@ class Torch(Framework):
         """Whether a call on these must be an operator of torch's: they have no memory, or something is watching."""
         if self._in_functorch() or self._dispatch_modes() or self._in_jit_trace() or self._pre_dispatch_modes():
             return True
-        return any(tensor.is_meta if type(tensor) in self._plain else self._is_stand_in(tensor) for tensor in tensors)
+        for tensor in tensors:  # noqa: SIM110 (a generator takes twice as long)
+            if tensor.is_meta if type(tensor) in self._plain else self._is_stand_in(tensor):
+                return True
+        return False
 
     def element_of(self, name: str, tensor: Any) -> Element:
         if tensor.dtype not in self._elements:
