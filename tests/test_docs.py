@@ -14,7 +14,7 @@ import reducegen
 from support import EXAMPLES, ROOT, cli
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-NEEDS_A_GPU = re.compile(r"^import (torch|cupy)", re.MULTILINE)
+NEEDS_A_GPU = re.compile(r"^import (torch|jax|cupy)", re.MULTILINE)
 
 
 def text_of(page):

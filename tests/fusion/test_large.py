@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from fused_cases import SCALE, check_a_case
+from fused_cases import SCALE, check_a_case, tree
 from reducegen import fuse, ops
 from reducegen.fusion import choose, launches
 from reducegen.fusion.choose import traits
@@ -53,3 +53,17 @@ def test_past_2_to_the_31_elements():
     assert ops.sum(x, 1, dtype="f4").tolist() == [columns] * (rows - 1) + [columns + 6]
     y = fuse(lambda x: (x.max(1, keepdims=True) - x).T)(x)
     assert (y.count_nonzero().item(), y[0, -1].item(), y[-2, -1].item()) == (columns - 1, 6, 0)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("shape", [(9001, 768), (4099, 4096), (1500, 5121), (2050, 8192), (70000, 130)])
+@pytest.mark.parametrize("dtype", ["f2", "f4"])
+def test_a_large_weights_gradient_is_the_tree(shape, dtype):
+    rng = np.random.default_rng(0)
+    x, grad = (rng.standard_normal(shape, "f4").astype(dtype) for _ in range(2))
+    backward = fuse(fuse(lambda x, w: (x - x.sum(1, keepdims=True)) * w).vjp, device="cuda")
+    assert "down their columns" in backward.explain(grad, x, x[0])[0]["reason"]
+    of_x, of_w = backward(grad, x, x[0])
+    x, grad = x.astype("f4"), grad.astype("f4")
+    assert of_w.tobytes() == tree((grad * (x - tree(x)[:, None])).T).astype(dtype).tobytes()
+    assert of_x.tobytes() == (grad * x[0] + tree(-(grad * x[0]))[:, None]).astype(dtype).tobytes()

@@ -78,7 +78,6 @@ def _save(ctx: Any, call: FlatCall, floats: Any, wanted: Any, tensors: Sequence[
         t if is_read else t.new_empty((0, *t.shape)) for t, is_read in zip(tensors, saved.arguments, strict=True)
     ]
     ctx.save_for_backward(*arguments, *[results[at] for _, at in saved.totals])
-    ctx.set_materialize_grads(False)
 
 
 @untraced  # by compiled autograd
@@ -101,6 +100,7 @@ class _Differentiable(torch.autograd.Function):  # type: ignore[misc]
         wanted = ctx.needs_input_grad[3:]
         note, *results = run(call.then("forward", wanted, 64), tensors, floats)
         _save(ctx, call, floats, wanted, tensors, note, results)
+        ctx.set_materialize_grads(False)
         differentiable = note.saved.differentiable
         if not all(differentiable):
             ctx.mark_non_differentiable(*[r for r, has in zip(results, differentiable, strict=False) if not has])
@@ -137,7 +137,8 @@ class _Transformable(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> Any:
         saved = [*map(_functorch.unwrap_if_dead, ctx.saved_tensors)]  # `torch.func.vjp` has returned by now
-        return None, *_gradients(ctx, saved, grads[: len(ctx.saved.differentiable)])
+        own = [grad if has else None for grad, has in zip(grads, ctx.saved.differentiable, strict=False)]
+        return None, *_gradients(ctx, saved, own)
 
     jvp = staticmethod(_refuse_forward_mode)
 

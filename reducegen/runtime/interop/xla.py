@@ -15,7 +15,7 @@ from reducegen.errors import LaunchError
 from reducegen.runtime.interop.framework import Framework
 from reducegen.runtime.views import HOST, Element, Fields, Shape
 
-_VERSION = 0, 3
+_FIRST_VERSION, _VERSION = (0, 1), (0, 3)
 _METADATA, _EXECUTE, _INVALID_ARGUMENT = 1, 3, 3
 _ALIGNMENT = 256
 
@@ -108,7 +108,7 @@ def handler(run: Callable[[Execution], Sequence[Any]], is_on_gpu: bool) -> Any:
     def handle(address: int) -> int | None:
         frame = _Frame.from_address(address)
         if frame.extension and (extension := _Extension.from_address(frame.extension)).type == _METADATA:
-            _describe(extension.metadata, frame.api[0].version)
+            _describe(extension.metadata, frame.api)
             return None
         try:
             if frame.stage == _EXECUTE:
@@ -123,12 +123,13 @@ def handler(run: Callable[[Execution], Sequence[Any]], is_on_gpu: bool) -> Any:
     return _Function(handle)
 
 
-def _describe(metadata: int, theirs: Any) -> None:
+def _describe(metadata: int, api: Any) -> None:
     """The version follows the metadata's own size. The traits after it stay 0: XLA may not capture the call."""
     address = metadata + ctypes.sizeof(c_size_t)
+    theirs = (api[0].version.major, api[0].version.minor) if api else _FIRST_VERSION  # which did not say
     version = _Version.from_address(address)
     version.size_of, version.extension = ctypes.sizeof(_Version), None
-    version.major, version.minor = min(_VERSION, (theirs.major, theirs.minor))
+    version.major, version.minor = min(_VERSION, theirs)
     c_int.from_address(address + ctypes.sizeof(_Version)).value = 0
 
 
