@@ -17,7 +17,7 @@ def is_approximate(compiled: Compiled) -> bool:
     """Whether the kernel may give other bits than the definitions do."""
     return compiled.options.fast_math or any(
         (isinstance(op, Compute) and op.opcode in APPROXIMATIONS)
-        or (isinstance(op, Atomic) and op.array.element.is_float)
+        or (isinstance(op, Atomic) and op.array.element.is_float and not op.is_float_extreme)
         for op in walk(compiled.written.body)
     )
 

@@ -18,7 +18,7 @@ from reducegen.cli.options import (
     source_files,
 )
 from reducegen.errors import LaunchError
-from reducegen.ir.ops import Print, walk
+from reducegen.ir.ops import Assert, Print, walk
 from reducegen.runtime.devices import Simulator
 
 
@@ -54,8 +54,11 @@ def command(shared: Shared, file: Path, names: list[str], arguments: list[str]) 
     outputs = dict(zip(results, returned if len(results) > 1 else [returned], strict=False))
     write_files({path: as_npy((given.arrays | outputs)[array]) for array, path in given.destinations.items()})
     note(f"ran {name} for {unit.options.target.name} on {unit.device.description}")
-    if on_gpu and any(isinstance(op, Print) for compiled in unit.compiled for op in walk(compiled.written.body)):
+    ops = [op for compiled in unit.compiled for op in walk(compiled.written.body)] if on_gpu else []
+    if any(isinstance(op, Print) for op in ops):
         note("note: `print` shows nothing on this device; use `--device cpu`")
+    if unit.options.target.backend == "spirv" and any(isinstance(op, Assert) for op in ops):
+        note("note: `assert` checks nothing on this device; use `--device cpu`")
     for array, data in outputs.items():
         if array not in given.destinations:
             print(f"{array} = {data}", file=screen)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from reducegen.errors import CompileError
 from reducegen.frontend.builtins import memory
+from reducegen.frontend.builtins.assertions import emit_assert
 from reducegen.frontend.builtins.atomics import ATOMICS
 from reducegen.frontend.builtins.collectives import REDUCTIONS_AND_SCANS
 from reducegen.frontend.builtins.intrinsics import INTRINSICS, conversion
@@ -28,6 +29,8 @@ def translate_call(cx: Context, node: tree.Call) -> Item:
     name = name_of(callee.item)
     if name == "print" and not (node.keywords or node.generics):
         return emit_print(cx, [a.text if isinstance(a, tree.Text) else cx.value(a) for a in node.arguments], node.span)
+    if name == "assert":
+        return emit_assert(cx, node)
     target = _atomic_target(cx, node) if name in ATOMICS else None
     if name == "fence" and node.arguments:
         hint = "call it as `fence(order=acq_rel, scope=grid)`"

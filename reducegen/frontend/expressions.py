@@ -65,7 +65,7 @@ def evaluate(cx: Context, node: tree.Expression) -> Item:
         case tree.Index():
             return index(cx, node)
         case tree.Text():
-            raise CompileError("only `print` takes quoted text", node.span)
+            raise CompileError("only `print` and `assert` take quoted text", node.span)
     return translate_call(cx, node)
 
 

@@ -39,6 +39,7 @@ _FOREIGN_NAMES: dict[str, Replacement] = {
     r"__shfl_xor(_sync)?": "subgroup.shuffle_xor(v, mask)",
     r"__shfl_(down|up)(_sync)?": r"subgroup.shuffle_\1(v, delta)",
     r"__(ballot|any|all)(_sync)?": r"subgroup.\1(flag)",
+    r"__match_any(_sync)?": "subgroup.match_any(v)",
     r"__reduce_(\w+)_sync": r"subgroup.reduce_all_\1(v)",
     r"__popc(ll)?": "popcount",
     r"__clz(ll)?": "leading_zeros",
@@ -53,6 +54,7 @@ _FOREIGN_NAMES: dict[str, Replacement] = {
     r"atomicExch": "atomic_exchange(x[i], v)",
     r"atomicCAS": "atomic_cas(x[i], expected, v)",
     r"printf|println|(tl\.)?device_print": 'print("label", value)',
+    r"(tl\.)?(static|device)_assert": "assert(condition)",
     r"(tl\.)?program_id": "block_id.x",
     r"tl\.(max|min)": r"block.reduce_all_\1(v)",
     r"tl\.sum": "block.reduce_all_add(v)",
@@ -83,9 +85,6 @@ _FOREIGN_NAMES: dict[str, Replacement] = {
 _ABSENT = {
     r"__syncwarp|subgroup\.(sync|barrier)": "collectives need no barrier; for memory, use `block.barrier()`",
     r"grid\.(sync|barrier)": "a grid has no barrier; use `grid.reduce_add`, or two kernels",
-    r"(static_|device_|tl\.(static|device)_)?assert": (
-        "there are no assertions; the CPU executor checks bounds and races, and `if` with `print` shows anything else"
-    ),
     r"(a(rc)?(sin|cos|tan)h?|a(rc)?tan2|sinh|cosh|erfc|erfinv|exp10|logb|cbrt|hypot|sign|sigmoid|fmod|[lt]gamma)f?": (
         "that function is not built in; write it as a `fn`, from those that are"
     ),

@@ -33,7 +33,7 @@ GLOBALS: dict[str, Item] = {
     **SCALARS,
     "inf": Literal(math.inf),
     "nan": Literal(math.nan),
-    **{name: Builtin(name) for name in (*INTRINSICS, *SHAPING, *ATOMICS, "fence", "range", "print")},
+    **{name: Builtin(name) for name in (*INTRINSICS, *SHAPING, *ATOMICS, "fence", "range", "print", "assert")},
     **{name: Builtin(name) for name in (member.split(".")[0] for member in MEMBERS)},
 }
 

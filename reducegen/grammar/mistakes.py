@@ -49,7 +49,7 @@ _FOREIGN_SYNTAX = {
     r"\+\+|\w--|--\s*\w+\s*;": "write `i += 1` or `i -= 1`",
     r"\?": "write `if condition { a } else { b }`",
     r"\*\*": "write `pow(x, y)`, or `1 << n` for a power of two",
-    r"^\s*assert\s": "there are no assertions; `if` with `print` shows what a thread has, on the CPU",
+    r"^\s*assert\s": "write `assert(condition);`",
     r"\belif\b": "write `else if`",
     r"[\w)\]]\s+(and|or)\s|\bnot\s": "write `&&`, `||` and `!`",
     r"^\s*(do|loop)\s*\{": "write `while true { ... }`, and leave it with `break`",

@@ -25,7 +25,7 @@ class Number(Node):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Text(Node):
-    """A quoted label, which only `print` takes."""
+    """A quoted label, which only `print` and `assert` take."""
 
     text: str
 

@@ -148,7 +148,8 @@ def _types_agree(op: Op) -> bool:
             return (given, results) == (_indices(op.array), [BOOL])
         case Atomic():
             values = results * (2 if op.operator == "cas" else 1)
-            return given == _indices(op.array) + values and _moves_as_one(op.array, results, op.order)
+            adds_halves = op.operator == "add" and op.array.element.is_half and results == [op.array.element]
+            return given == _indices(op.array) + values and (adds_halves or _moves_as_one(op.array, results, op.order))
         case If():
             return given == [BOOL] and _types(op.then.yields) == _types(op.otherwise.yields) == results
         case Loop():
@@ -157,6 +158,8 @@ def _types_agree(op: Op) -> bool:
             return results == list(op.monoid.types) and given == results + [BOOL] * (op.kind is Kind.SEGMENTED)
         case ShuffleCall():
             return given == [*results, I32]
+        case Vote(kind="match_any"):
+            return [type.kind for type in given] in (["bool"], ["unsigned"]) and results in ([U32], [U64])
         case Vote():
             return given == [BOOL] and results in ([[U32], [U64]] if op.kind == "ballot" else [[BOOL]])
         case Print():

@@ -5,6 +5,7 @@ from __future__ import annotations
 from reducegen.ir.ops import Assumptions, Kernel, Mark, walk
 from reducegen.ir.plan import Site
 from reducegen.ir.verify import verify
+from reducegen.passes.float_atomics import expand_float_extremes
 from reducegen.passes.fp8 import expand_fp8_conversions
 from reducegen.passes.fusion import gather_independent_reductions
 from reducegen.passes.grid_scans import expand_grid_scans
@@ -27,7 +28,7 @@ def lower(kernel: Kernel, options: Options) -> tuple[Kernel, tuple[Site, ...]]:
     kernel = _verified(expand_wide_scopes(kernel), kernel)
     kernel = _verified(gather_independent_reductions(kernel, options), kernel)
     kernel, sites = lower_collectives(kernel, options)
-    kernel = verify(expand_fp8_conversions(guard_edge_cases(kernel), options.target))
+    kernel = verify(expand_fp8_conversions(guard_edge_cases(expand_float_extremes(kernel)), options.target))
     kernel = place_shared_arrays(kernel, options.target)
     check_legality(kernel, options.target)
     return kernel, sites

@@ -6,7 +6,7 @@ from itertools import chain
 
 from reducegen.errors import CompileError
 from reducegen.ir.ops import Atomic, Kernel, Value, walk
-from reducegen.ir.types import F64
+from reducegen.ir.types import F64, Scalar
 from reducegen.targets import Feature, Target
 
 
@@ -17,9 +17,13 @@ def check_legality(kernel: Kernel, target: Target) -> None:
         )
         raise CompileError(message, kernel.span, hint="use fewer or shorter register arrays")
     for op in walk(kernel.body):
-        is_f64_add = isinstance(op, Atomic) and op.array.element is F64 and op.operator == "add"
-        if is_f64_add and Feature.ATOMIC_F64 not in target.features:
-            raise CompileError(f"{target.name} has no `atomic_add` for f64", op.span)
+        if isinstance(op, Atomic) and op.operator == "add" and not _can_add(op.array.element, target):
+            hint = "add to an array of f32, and convert that afterwards" if op.array.element.is_half else None
+            raise CompileError(f"{target.name} has no `atomic_add` for {op.array.element}", op.span, hint=hint)
+
+
+def _can_add(type: Scalar, target: Target) -> bool:
+    return Feature.ATOMIC_F64 in target.features if type is F64 else target.has_half_atomics or not type.is_half
 
 
 def _most_live_bytes(kernel: Kernel) -> int:

@@ -43,7 +43,9 @@ from reducegen.passes.choose import Chooser
 from reducegen.passes.fusion import can_fuse
 from reducegen.passes.options import Options
 from reducegen.passes.recipes import EMITTERS
+from reducegen.passes.recipes.broadcast import broadcast
 from reducegen.passes.recipes.lanes import Lanes, Values
+from reducegen.passes.recipes.match import match_any
 from reducegen.passes.recipes.shuffles import shuffle_as_written
 from reducegen.passes.request import Request
 
@@ -74,9 +76,18 @@ class _Emitter(Lanes):
         if request.counts_flags and request.scope is Scope.SUBGROUP and choice.winner.recipe != "vote-count":
             values = [self.b.convert(values[0], request.monoid.types[0])]
         results = EMITTERS[choice.winner.recipe](self, request, values)
-        if request.scope is not Scope.SUBGROUP and self.loop_depth:
-            self.b.variables[self.turn] = self.b.xor(self.b.variables[self.turn], 1)
+        if request.scope is not Scope.SUBGROUP:
+            self._flip_turn()
         return results
+
+    def broadcast(self, values: Values, rank: Operand) -> Values:
+        results = broadcast(self, values, rank)
+        self._flip_turn()
+        return results
+
+    def _flip_turn(self) -> None:
+        if self.loop_depth and self.subgroups > 1:
+            self.b.variables[self.turn] = self.b.xor(self.b.variables[self.turn], 1)
 
     def serve(self, requests: Sequence[Request], values: Sequence[Values]) -> list[Values]:
         results: dict[int, Values] = {}
@@ -138,10 +149,14 @@ class _Lowering(Editor):
         match op:
             case Collective():
                 self._lower_batch([op])
+            case ShuffleCall(scope=Scope.BLOCK):
+                self._site([op], operands[:-1], partial(self.lanes.broadcast, rank=operands[-1]))
             case ShuffleCall():
                 self._site(
                     [op], operands[:-1], lambda values: shuffle_as_written(self.lanes, op.mode, [*values, operands[-1]])
                 )
+            case Vote(kind="match_any"):
+                self._site([op], operands, lambda values: [match_any(self.lanes, *values)])
             case Vote():
                 self._site([op], operands, lambda values: list(Rewriter(self.builder).rewrite(op, values)))
             case _:

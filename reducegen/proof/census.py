@@ -30,6 +30,8 @@ def primitive_name(instruction: Instruction) -> str | None:
             return f"redux.{among('add', 'and', 'or', 'xor') or 'unknown'}"
         case "vote":
             return f"vote.{among('ballot', 'any', 'all', 'uni') or 'unknown'}"
+        case "match":
+            return f"vote.match_{among('any', 'all') or 'unknown'}"
         case "mma":
             return "mma"
         case "bar" | "barrier" if not among("warp", "arrive"):

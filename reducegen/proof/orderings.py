@@ -118,12 +118,16 @@ def _demands(code: KernelCode) -> Iterator[_Demand]:
             continue
         kind = "load" if isinstance(op, Load) else "store" if isinstance(op, Store) else "update"
         memory = _SHARED if op.array.access == "shared" else op.array.name
+        if isinstance(op, Atomic) and op.is_float_extreme:  # its loop starts with a load
+            relaxed = Semantics(Reach.BLOCK if memory == _SHARED else reach)
+            yield _Demand("load", memory, relaxed, f"atomic load of {op.array.name} ({relaxed})", op.span, False)
         name = f"atomic {kind} of {op.array.name} ({wanted})"
         wanted = wanted.within(Reach.BLOCK) if memory == _SHARED else wanted
         yield _Demand(kind, memory, wanted, name, op.span, op in certain)
 
 
 def _offers(code: KernelCode) -> Iterator[tuple[str, str, Semantics, Instruction]]:
+    adds_halves = any(isinstance(op, Atomic) and op.array.element.is_half for op in walk(code.kernel.body))
     for place, instruction in code.flow.instructions.items():
         if is_fence(instruction) and not instruction.guard:
             yield "fence", "", semantics(instruction), instruction
@@ -134,7 +138,8 @@ def _offers(code: KernelCode) -> Iterator[tuple[str, str, Semantics, Instruction
 
             def is_same_update(other: Instruction, arrays: set[str] = arrays) -> bool:
                 """An exact float add is a load and a loop of compare-and-swap, all between one pair of fences."""
-                return bool(semantics(other).atomic) and code.touched_by(other) == arrays
+                is_step = semantics(other).atomic or (adds_halves and other.opcode == "ld")  # LLVM's load is plain
+                return bool(is_step) and code.touched_by(other) == arrays
 
             offered = effective_semantics(code, place, is_same_update if instruction.opcode == "atom" else None)
             for memory in memories:

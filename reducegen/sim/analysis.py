@@ -96,7 +96,9 @@ class Analysis:
         is_one_subgroup = scope is Scope.SUBGROUP or self.kernel.threads <= self.subgroup_size
         if isinstance(op, Mark):
             return op.direction == "out" and (is_one_subgroup or op.site in self._sites_with_barriers)
-        return isinstance(op, Collective) or (is_one_subgroup and isinstance(op, Vote | ShuffleCall))
+        if isinstance(op, ShuffleCall):
+            return is_one_subgroup or op.scope is Scope.BLOCK
+        return isinstance(op, Collective) or (is_one_subgroup and isinstance(op, Vote))
 
     @cached_property
     def _sites_with_barriers(self) -> set[int]:
@@ -151,7 +153,7 @@ def is_compilers(array: Array) -> bool:
 
 def _meeting(op: Op) -> Scope | None:
     match op:
-        case Collective():
+        case Collective() | ShuffleCall():
             return Scope.BLOCK if op.scope is Scope.GRID else op.scope
         case ClusterGather():
             return Scope.CLUSTER

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from reducegen.ir.ops import AtomicOperator
-from reducegen.sim.scalars import Data
+from reducegen.ir.ops import Atomic, AtomicOperator, Opcode
+from reducegen.sim.scalars import Data, bits_of, compute
 
 _UFUNCS = {
     "add": np.add,
@@ -17,15 +17,18 @@ _UFUNCS = {
     "or": np.bitwise_or,
     "xor": np.bitwise_xor,
 }
+_SIGNS = {"min": np.logical_or, "max": np.logical_and}
 _FEW_THREADS = 8
 
 
-def apply_atomic(operator: AtomicOperator, flat: Data, offsets: Data, operands: Sequence[Data]) -> Data:
+def apply_atomic(op: Atomic, flat: Data, offsets: Data, operands: Sequence[Data]) -> Data:
     """Updates the elements at these offsets, one thread after the other, and gives what each found."""
-    *expected, values = operands
+    if op.operator == "cas" and flat.dtype.kind == "f":
+        return apply_atomic(op, bits_of(flat), offsets, [*map(bits_of, operands)]).view(flat.dtype)
+    operator, type, (*expected, values) = op.operator, op.array.element, operands
     order = np.argsort(offsets, kind="stable")
     _, starts, counts = np.unique(offsets[order], return_index=True, return_counts=True)
-    found, ufunc = np.empty_like(values), _UFUNCS.get(operator)
+    found = np.empty_like(values)
     if len(starts) * _FEW_THREADS < counts.max():  # few elements, and many threads at each
         for turn in np.split(order, starts[1:]):
             offset = offsets[turn[:1]]
@@ -33,15 +36,22 @@ def apply_atomic(operator: AtomicOperator, flat: Data, offsets: Data, operands: 
                 states = _swapped(flat[offset], expected[0][turn], values[turn])
             else:
                 states = np.concatenate([flat[offset], values[turn]])
-                states = ufunc.accumulate(states, dtype=flat.dtype) if ufunc else states
+                states = _accumulated(operator, states) if operator in _UFUNCS else states
             found[turn], flat[offset] = states[:-1], states[-1]
         return found
     for position in range(counts.max()):
         turn = order[starts[counts > position] + position]
         found[turn] = old = flat[offsets[turn]]
         new = np.where(old == expected[0][turn], values[turn], old) if expected else values[turn]
-        flat[offsets[turn]] = ufunc(old, new) if ufunc else new
+        flat[offsets[turn]] = compute(Opcode(operator), type, [old, new]) if operator in _UFUNCS else new
     return found
+
+
+def _accumulated(operator: AtomicOperator, states: Data) -> Data:
+    totals: Data = _UFUNCS[operator].accumulate(states, dtype=states.dtype)
+    if operator in _SIGNS and states.dtype.kind == "f":  # NumPy does not put -0 below +0
+        totals = np.where(_SIGNS[operator].accumulate(np.signbit(states)), -abs(totals), abs(totals))
+    return totals
 
 
 def _swapped(first: Data, expected: Data, values: Data) -> Data:

@@ -144,5 +144,6 @@ def _block_totals(
 
 
 def shuffle(threads: Threads, op: ShuffleCall, values: list[Register], selector: Data) -> list[Register]:
-    ranks = source_ranks(threads, op.mode, selector, threads.subgroup_size)
+    width = threads.kernel.threads if op.scope is Scope.BLOCK else threads.subgroup_size
+    ranks = source_ranks(threads, op.mode, selector, width)
     return [threads.take(value, np.where(ranks < threads.kernel.threads, ranks, threads.rank)) for value in values]

@@ -167,6 +167,8 @@ class Interpreter:
                 if self.settings.prints:
                     print_lines(threads, op, operands, mask)
             case Assert():
+                if op.message is not None:
+                    threads.specified(operands[0], mask, op.span)
                 if (wrong := where_specified(~operands[0].data & mask, operands[0].poison)).any():
                     raise Fault(f"{threads.first(wrong)} {op.problem}", op.span)
             case _:

@@ -46,11 +46,21 @@ def native_reduce(threads: Threads, op: NativeReduce, value: Data) -> Data:
 
 
 def vote(threads: Threads, op: Vote, flag: Data) -> Data:
+    if op.kind == "match_any":
+        return _matching_lanes(threads, flag).astype(DTYPES[op.results[0].type])
     if op.kind == "all":
         return _to_every_lane(threads, _by_subgroup(threads, flag | ~threads.exists).min(axis=2))
     dtype = DTYPES[op.results[0].type] if op.kind == "ballot" else np.dtype(np.uint64)
     bits = _by_subgroup(threads, (flag & threads.exists).astype(dtype) << threads.lane.astype(dtype))
     return _to_every_lane(threads, bits.sum(axis=2, dtype=dtype).astype(DTYPES[op.results[0].type]))
+
+
+def _matching_lanes(threads: Threads, value: Data) -> Data:
+    values, exists = _by_subgroup(threads, value), _by_subgroup(threads, threads.exists)
+    masks = np.zeros(values.shape, np.uint64)
+    for lane in range(threads.subgroup_size):
+        masks |= ((values == values[:, :, lane, None]) & exists[:, :, lane, None]).astype(np.uint64) << np.uint64(lane)
+    return masks.reshape(masks.shape[0], -1)
 
 
 def matrix_product(threads: Threads, left: Data, right: Data) -> list[Data]:

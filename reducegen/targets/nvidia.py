@@ -19,6 +19,7 @@ _PTX_VERSIONS = {
 _FROM_CAPABILITY = {
     Feature.ATOMIC_F64: 60,
     Feature.SCOPED_FENCE: 70,
+    Feature.MATCH: 70,
     Feature.REDUX: 80,
     Feature.NAN_MINMAX: 80,
     Feature.FP8: 89,

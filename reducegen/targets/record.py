@@ -14,6 +14,7 @@ class Feature(StrEnum):
     NAN_MINMAX = auto()
     ATOMIC_F64 = auto()
     SCOPED_FENCE = auto()
+    MATCH = auto()
     CLUSTERS = auto()
     FP8 = auto()
     DPP = auto()
@@ -31,6 +32,7 @@ _MEANINGS = {
     Feature.NAN_MINMAX: "f32 min and max that pass NaN on, in one instruction",
     Feature.ATOMIC_F64: "`atomic_add` on f64",
     Feature.SCOPED_FENCE: "PTX atomics and fences that name their order and scope",
+    Feature.MATCH: "`subgroup.match_any` in one instruction; other targets take a ballot for each bit",
     Feature.CLUSTERS: "`cluster(n)` with more than one block",
     Feature.FP8: "conversions to and from FP8, two to an instruction; other targets work the same bits out",
     Feature.DPP: "moves between fixed lanes that ride on the instruction that uses them",
@@ -54,6 +56,11 @@ class Target:
     @property
     def has_forward_progress(self) -> bool:
         """Whether a block that has started goes on while another waits for it."""
+        return self.backend != "spirv"
+
+    @property
+    def has_half_atomics(self) -> bool:
+        """Whether it can add to an f16 or a bf16 in memory, if only by swapping the word around it."""
         return self.backend != "spirv"
 
     @property

@@ -130,8 +130,8 @@ def test_a_name_from_elsewhere_is_answered_with_ours(foreign, ours):
 @pytest.mark.parametrize(
     ("written", "advice"),
     [
-        ("assert(v > 0)", "there are no assertions"),
-        ("assert v > 0", "there are no assertions"),
+        ("static_assert(v > 0)", "`assert(condition)`"),
+        ("assert v > 0", "write `assert(condition);`"),
         ("sinh(v)", "not built in"),
         ("atan(v)", "not built in"),
         ("sign(v)", "not built in"),

@@ -202,7 +202,7 @@ def test_run_says_that_a_gpu_does_not_print(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("body", "message"), [('let a = f32("1");', "only `print` takes"), ("print(y);", "found the array `y`")]
+    ("body", "message"), [('let a = f32("1");', "only `print` and `assert` take"), ("print(y);", "found the array `y`")]
 )
 def test_misused_print_is_refused(body, message):
     with pytest.raises(CompileError, match=message):

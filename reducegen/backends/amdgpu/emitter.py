@@ -11,6 +11,7 @@ from reducegen.backends.llvm import driver
 from reducegen.backends.llvm.emitter import KernelEmitter, Primitive
 from reducegen.backends.llvm.text import Typed, i32
 from reducegen.ir.ops import (
+    Assert,
     Barrier,
     ClusterBarrier,
     ClusterGather,
@@ -93,6 +94,9 @@ class AmdgpuEmitter(KernelEmitter):
     def opaque(self, value: Typed, type: Scalar) -> Typed:
         return self._through("", value, type.bits)  # LLVM aborts on an arithmetic fence of a uniform value
 
+    def stop(self, op: Assert) -> None:
+        self.w.call("void", "llvm.trap")
+
     def primitive(self, op: Primitive, operands: list[Typed]) -> Sequence[Typed]:
         w = self.w
         match op:
@@ -102,6 +106,8 @@ class AmdgpuEmitter(KernelEmitter):
                 return [self._shuffle(op, *operands)]
             case RowMove():
                 return [self._row_move(op, operands[0])]
+            case Vote(kind="match_any"):
+                raise cannot_spell(op, self.target)
             case Vote():
                 return [self._vote(op, operands[0])]
             case Mark():

@@ -98,6 +98,10 @@ class KernelEmitter(ABC):
     def opaque(self, value: Typed, type: Scalar) -> Typed:
         """The same float, but LLVM cannot see where it came from."""
 
+    @abstractmethod
+    def stop(self, op: Assert) -> None:
+        """Ends the launch, since the source's assertion has failed."""
+
     def start(self) -> None:  # noqa: B027
         """Writes what comes before the kernel's first operation."""
 
@@ -168,7 +172,11 @@ class KernelEmitter(ABC):
         match op:
             case Compute():
                 return operands if op.opcode is Opcode.COPY else [self.compute(op, operands)]
-            case Print() | Assert():
+            case Print() | Assert(message=None):
+                return []
+            case Assert():
+                with self.w.only_if(self.w.binary("xor", operands[0], 1)):
+                    self.stop(op)
                 return []
             case If():
                 return self._branch(op, operands[0])
@@ -323,10 +331,9 @@ class KernelEmitter(ABC):
         w, element = self.w, op.array.element
         if op.operator == "cas":
             on_failure = "acquire" if op.order.acquires else "monotonic"
-            pair = w.let(
-                f"{{{values[0].type}, i1}}", f"cmpxchg {address}, {values[0]}, {values[1]} {ordering} {on_failure}"
-            )
-            return w.let(values[0].type, f"extractvalue {pair}, 0")
+            expected, value = (w.cast("bitcast", each, f"i{element.bits}") for each in values)
+            pair = w.let(f"{{{value.type}, i1}}", f"cmpxchg {address}, {expected}, {value} {ordering} {on_failure}")
+            return w.cast("bitcast", w.let(value.type, f"extractvalue {pair}, 0"), values[0].type)
         name = {"exchange": "xchg", "add": "fadd" if element.is_float else "add"}.get(op.operator, op.operator)
         name = f"u{name}" if name in ("min", "max") and not element.is_signed else name
         return w.let(values[0].type, f"atomicrmw {name} {address}, {values[0]} {ordering}")

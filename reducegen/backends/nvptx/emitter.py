@@ -13,9 +13,10 @@ from reducegen.backends.errors import cannot_spell
 from reducegen.backends.llvm import driver
 from reducegen.backends.llvm.emitter import KernelEmitter, Primitive
 from reducegen.backends.llvm.text import LOOP_LABEL, Typed, i32, llvm_type, suffix
-from reducegen.backends.nvptx import atomics, cluster, fp8
+from reducegen.backends.nvptx import assertions, atomics, cluster, fp8
 from reducegen.backends.nvptx.faults import avoid_ptxas_faults
 from reducegen.ir.ops import (
+    Assert,
     Atomic,
     Barrier,
     ClusterBarrier,
@@ -151,7 +152,8 @@ class NvptxEmitter(KernelEmitter):
             with self._fenced(op), self.w.may_be_skipped():
                 return atomics.exact_float_add(self.w, address, values[0], must_write=op.order.releases)
         is_widest = op.scope is Scope.GRID or op.array.access == "shared"
-        if self.has_scopes and not (op.order is Order.RELAXED and is_widest):
+        # LLVM knows which floors can add 16 bits in one instruction, and loops on the others.
+        if self.has_scopes and not (op.order is Order.RELAXED and is_widest) and not op.array.element.is_half:
             return atomics.ordered_update(self.w, op, self.kernel.narrowest_scope(op), address, values)
         with self._fenced(op):
             return self.read_modify_write(replace(op, order=Order.RELAXED), address, values, "monotonic")
@@ -171,6 +173,9 @@ class NvptxEmitter(KernelEmitter):
     def opaque(self, value: Typed, type: Scalar) -> Typed:
         return self.w.call(value.type, f"llvm.arithmetic.fence.{suffix(type)}", value)
 
+    def stop(self, op: Assert) -> None:
+        assertions.report_failure(self.w, op, self.kernel.name)
+
     def primitive(self, op: Primitive, operands: list[Typed]) -> Sequence[Typed]:
         w = self.w
         match op:
@@ -186,6 +191,8 @@ class NvptxEmitter(KernelEmitter):
                 is_unsigned = op.opcode in (Opcode.MIN, Opcode.MAX) and not type.is_signed
                 name = _FLOAT_REDUX[op.opcode] if type.is_float else f"u{op.opcode}" if is_unsigned else op.opcode
                 return [w.call(operands[0].type, f"llvm.nvvm.redux.sync.{name}", operands[0], self.members)]
+            case Vote(kind="match_any"):
+                return [w.call("i32", f"llvm.nvvm.match.any.sync.{operands[0].type}", self.members, *operands)]
             case Vote():
                 return [
                     w.call(

@@ -125,6 +125,8 @@ class _KernelEmitter(RegionEmitter):
                 return [
                     self._across("Arithmetic", sign + _REDUCTIONS[op.opcode], operands[0].type, "Reduce", *operands)
                 ]
+            case Vote(kind="match_any"):
+                raise cannot_spell(op, self.target)
             case Vote():
                 return [self._vote(op, operands[0])]
             case Mark():

@@ -12,9 +12,11 @@ from reducegen.frontend.calls import Call
 from reducegen.frontend.items import Item, Located
 from reducegen.frontend.registers import common_shape, stack
 from reducegen.ir.ops import Array, AtomicOperator, Operand, Order, Scope
+from reducegen.ir.types import BF16, F16, F32, F64, I32, I64, U32, U64, Scalar
 
 _ORDERS = (Order.RELAXED, Order.ACQUIRE, Order.RELEASE, Order.ACQ_REL)
 _SCOPES = (Scope.BLOCK, Scope.CLUSTER, Scope.GRID)
+_FLOATS = {"add": (F16, BF16, F32, F64), "min": (F32, F64), "max": (F32, F64), "exchange": (F32, F64)}
 
 Access = Callable[[list[Operand], list[Operand], Scope], Item]  # of one element: its indices, and the call's values
 
@@ -37,9 +39,12 @@ def _scope(call: Call, array: Array | None = None) -> Scope:
     return Scope.BLOCK
 
 
-def _require_type(call: Call, array: Array, floats: bool = True) -> None:
-    if array.element.bits < 32 or (array.element.is_float and not floats):
-        hint = "atomics take 32- and 64-bit integers; add, exchange, load and store take f32 and f64 too"
+def _require_type(call: Call, array: Array, floats: Sequence[Scalar] = (F32, F64)) -> None:
+    if array.element not in (I32, U32, I64, U64, *floats):
+        hint = (
+            "atomics take 32- and 64-bit integers; add, min, max, exchange, load and store take f32 and f64 too, "
+            "and add takes f16 and bf16"
+        )
         raise CompileError(f"`{call.name}` does not take {array.element}", call.span, hint=hint)
 
 
@@ -58,7 +63,7 @@ def _update(operator: AtomicOperator, call: Call, target: Address) -> Item:
     if array.access == "out":
         hint = f"declare it `{array.name}: inout`, and pass the starting values"
         raise CompileError(f"an atomic reads `{array.name}`, but an `out` array starts undefined", call.span, hint=hint)
-    _require_type(call, array, floats=operator in ("add", "exchange"))
+    _require_type(call, array, _FLOATS.get(operator, ()))
     values = call.arguments("element", *(["expected"] if operator == "cas" else []), "value")[1:]
 
     def update(at: list[Operand], given: list[Operand], scope: Scope) -> Item:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Literal
@@ -9,7 +10,15 @@ from typing import Literal
 from reducegen.errors import CompileError
 from reducegen.frontend.builtins.combiners import Combination, by_combiner, by_index, by_operator
 from reducegen.frontend.calls import Call, Handler
-from reducegen.frontend.coercion import coerce, coerce_scalar, constant_integer, in_each_default, integer, type_of
+from reducegen.frontend.coercion import (
+    coerce,
+    coerce_scalar,
+    constant_integer,
+    in_each_default,
+    integer,
+    scalar,
+    type_of,
+)
 from reducegen.frontend.items import Item, Located, Registers, assemble, flatten, leaves, with_leaves
 from reducegen.frontend.registers import each
 from reducegen.ir.monoids import ARG_OPERATORS, OPERATORS
@@ -126,7 +135,9 @@ def _shuffle(mode: ShuffleMode, parameter: str, call: Call) -> Item:
     return with_leaves(value.item, moved)
 
 
-def _shuffle_all(mode: ShuffleMode, parameter: str, call: Call, value: Located, source: Located) -> Item:
+def _shuffle_all(
+    mode: ShuffleMode, parameter: str, call: Call, value: Located, source: Located, scope: Scope = Scope.SUBGROUP
+) -> Item:
     b, size = call.builder, call.cx.target.subgroup_size
 
     def move(default: Scalar) -> Item:
@@ -136,14 +147,40 @@ def _shuffle_all(mode: ShuffleMode, parameter: str, call: Call, value: Located, 
             distance = b.compute(Opcode.MIN, b.bitcast(distance, unsigned(distance.type.bits)), size)
         results = tuple(Value(operand.type) for operand in operands)
         operands.append(b.convert(distance, I32))
-        b.emit(ShuffleCall(results=results, operands=tuple(operands), call=call.name, mode=mode, span=call.span))
+        b.emit(
+            ShuffleCall(
+                results=results, operands=tuple(operands), call=call.name, mode=mode, scope=scope, span=call.span
+            )
+        )
         return assemble(type, iter(results))
 
     return in_each_default(call.cx, [value], move)
 
 
+def _broadcast(call: Call) -> Item:
+    b, (value, source) = call.builder, call.arguments("value", "rank")
+    given, threads = integer(call.cx, source, "the rank"), math.prod(call.cx.block or (1,))
+    rank = b.compute(Opcode.REM, b.convert(given, given.type.carrier), threads)
+    if rank.type.is_signed:
+        rank = b.select(b.lt(rank, 0), b.add(rank, threads), rank)
+    return _shuffle_all(ShuffleMode.INDEX, "rank", call, value, Located(rank, source.span), Scope.BLOCK)
+
+
+def _ballot_type(call: Call) -> Scalar:
+    return U64 if call.cx.target.subgroup_size > 32 else U32
+
+
+def _match_any(call: Call) -> Item:
+    def one(value: Located) -> Item:
+        b, operand = call.builder, scalar(call.cx, value)
+        bits = operand if operand.type is BOOL else b.bitcast(operand, unsigned(operand.type.bits))
+        return b.emit(Vote(results=(Value(_ballot_type(call)),), operands=(bits,), kind="match_any", span=call.span))[0]
+
+    return each(call.arguments("value"), call.span, one)
+
+
 def _vote(kind: Literal["ballot", "any", "all"], call: Call) -> Item:
-    type = BOOL if kind != "ballot" else U64 if call.cx.target.subgroup_size > 32 else U32
+    type = _ballot_type(call) if kind == "ballot" else BOOL
 
     def one(condition: Located) -> Item:
         flag = coerce_scalar(call.cx, condition, BOOL)
@@ -176,5 +213,7 @@ COLLECTIVES: dict[str, Handler] = {
     "subgroup.ballot": partial(_vote, "ballot"),
     "subgroup.any": partial(_vote, "any"),
     "subgroup.all": partial(_vote, "all"),
+    "subgroup.match_any": _match_any,
+    "block.broadcast": _broadcast,
     "block.barrier": _barrier,
 }

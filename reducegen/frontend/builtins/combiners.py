@@ -117,7 +117,7 @@ def _user_monoid(call: Call, type: Type, combiner: Located, identity: Located) -
         combined = Located(apply(call.cx, combiner, pair), combiner.span)
         combine = finished(call.cx, b.region(flatten(coerce(call.cx, combined, type)), parameters))
     if not is_arithmetic(combine, loops=True):
-        hint = "it cannot use memory, thread ids, collectives or `print`"
+        hint = "it cannot use memory, thread ids, collectives, `print` or `assert`"
         raise CompileError("a combiner must compute from its two arguments alone", combiner.span, hint=hint)
     name = combiner.item.definition.name if isinstance(combiner.item, Function) else describe(combiner.item).strip("`")
     return Monoid(name, combine, constants, builtin=False)

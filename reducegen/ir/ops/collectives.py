@@ -88,18 +88,29 @@ class ShuffleCall(Operation):
     """A shuffle as the source writes it. Operands: values of any type, then an i32 lane, mask or distance.
 
     A lane or mask counts modulo the subgroup size. Where the source lane does not exist, a thread keeps its value.
+    Over a block it is a broadcast: the mode is `INDEX`, and all threads give the same rank, which is one of theirs.
     """
 
     call: str
     mode: ShuffleMode
+    scope: Scope = Scope.SUBGROUP
 
     effects: ClassVar = Effect.CONVERGENT | Effect.OBSERVED
 
 
 @dataclass(frozen=True, slots=True, eq=False, kw_only=True)
 class Vote(Operation):
-    """Over the lanes that exist. A ballot is a u32, or a u64 where a subgroup has 64 lanes."""
+    """Over the lanes that exist. A ballot is a u32, or a u64 where a subgroup has 64 lanes.
 
-    kind: Literal["ballot", "any", "all"]
+    `match_any` takes a bool or an unsigned integer, and gives each lane the ballot of those that hold its own value.
+    After the passes it remains only on a target with `Feature.MATCH`, on a u32 or a u64.
+    """
+
+    kind: Literal["ballot", "any", "all", "match_any"]
 
     effects: ClassVar = Effect.CONVERGENT
+
+    @property
+    def is_unanimous(self) -> bool:
+        """Whether every lane gets the same result."""
+        return self.kind != "match_any"

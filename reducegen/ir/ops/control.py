@@ -1,4 +1,4 @@
-"""Control flow, and the operations that only the CPU executor runs."""
+"""Control flow, and the operations for debugging."""
 
 from __future__ import annotations
 
@@ -59,8 +59,9 @@ class Print(Operation):
 
 @dataclass(frozen=True, slots=True, eq=False, kw_only=True)
 class Assert(Operation):
-    """The CPU executor stops if the operand is false for a thread. Back ends drop it."""
+    """The CPU executor stops if the operand is false for a thread. Back ends drop it, unless the source wrote it."""
 
     problem: str  # what that thread does, as in "divides an integer by zero"
+    message: str | None = None  # of the source's own `assert`, for a GPU to stop with
 
     effects: ClassVar = Effect.MAY_FAULT | Effect.OBSERVED

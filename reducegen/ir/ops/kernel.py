@@ -65,7 +65,7 @@ class Kernel:
     @property
     def symbol(self) -> str:
         """Its name in the target's code, with a `$` if ptxas keeps the name, or a parameter may have it."""
-        is_taken = self.name in ("_", "A7", "WARP_SZ", "function_name", "inlined_at")
+        is_taken = self.name in ("_", "A7", "WARP_SZ", "function_name", "inlined_at", "__assertfail")
         return self.name + "$" * (is_taken or self.name.rstrip("0123456789").endswith("_param_"))
 
     @property

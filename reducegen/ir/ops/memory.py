@@ -81,13 +81,18 @@ AtomicOperator = Literal["add", "min", "max", "and", "or", "xor", "exchange", "c
 class Atomic(Operation):
     """An update. Operands: the indices, for `cas` the expected value, then the value. Gives the old one.
 
-    A `cas` that fails writes nothing, and so does not release.
+    A `cas` that fails writes nothing, and so does not release. It compares bits, and only the passes use it on floats,
+    to replace their `min` and `max`. Only `add` takes 16 bits, of f16 or bf16.
     """
 
     array: Array
     operator: AtomicOperator
     order: Order = Order.RELAXED
     scope: Scope = Scope.GRID
+
+    @property
+    def is_float_extreme(self) -> bool:
+        return self.operator in ("min", "max") and self.array.element.is_float
 
     @property
     def effects(self) -> Effect:

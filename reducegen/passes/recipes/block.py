@@ -68,7 +68,7 @@ def scan(lanes: Lanes, request: Request, values: Values) -> Values:
     """Goes on with the subgroup scan's rounds: each bit of the subgroup's id stands for a group of earlier ones."""
     b = lanes.b
     totals, slots = _scan_subgroups(lanes, request, values)
-    monoid = slots.monoid
+    monoid = segmented_monoid(request.monoid, b.span) if request.kind is Kind.SEGMENTED else request.monoid
     is_empty = b.eq(lanes.lane(), 0) if request.kind is Kind.EXCLUSIVE and not monoid.builtin else FALSE
     for count in (1 << level for level in range(request.log2_size)):
         takes = b.ne(b.and_(lanes.subgroup_id(), count), 0)
@@ -95,7 +95,7 @@ def _write_totals(lanes: Lanes, request: Request, values: Values) -> list[Slots]
     b, written = lanes.b, []
     totals = _in_subgroups(lanes, request, Kind.REDUCE, lanes.log2_size, request.split(values))
     for monoid, total in zip(request.monoids, totals, strict=True):
-        written.append(Slots(lanes, monoid, lanes.subgroups))
+        written.append(Slots(lanes, monoid.types, lanes.subgroups))
         written[-1].write(b.eq(lanes.lane(), 0), lanes.subgroup_id(), total)
     b.emit(Barrier(for_scratch=True, span=b.span))
     return written
@@ -112,7 +112,7 @@ def _scan_subgroups(lanes: Lanes, request: Request, values: Values) -> tuple[Val
     if is_segmented:
         heads = b.and_(lanes.ballot(values[-1]), lanes.prefix_mask(lanes.log2_size, inclusive=True))
         monoid, totals = segmented_monoid(monoid, b.span), [*totals, b.ne(heads, 0)]
-    slots = Slots(lanes, monoid, lanes.subgroups)
+    slots = Slots(lanes, monoid.types, lanes.subgroups)
     slots.write(b.eq(lanes.lane(), lanes.size - 1), lanes.subgroup_id(), totals)
     if request.kind is Kind.EXCLUSIVE:
         first = b.select_each(b.eq(lanes.subgroup_id(), 0), empty_total(monoid), monoid.identity)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from reducegen.ir.ops import Const, Monoid, Operand, PredicatedStore
-from reducegen.ir.types import U32
+from collections.abc import Sequence
+
+from reducegen.ir.ops import Const, Operand, PredicatedStore
+from reducegen.ir.types import U32, Scalar
 from reducegen.passes.recipes.lanes import Lanes, Values
 from reducegen.passes.words import WIDEST_ACCESS, from_words, padded_for_wide_access, to_words, word_count
 
@@ -11,8 +13,8 @@ from reducegen.passes.words import WIDEST_ACCESS, from_words, padded_for_wide_ac
 class Slots:
     """A slot for each of `count` totals, padded so that neighbours can be read with wide loads."""
 
-    def __init__(self, lanes: Lanes, monoid: Monoid, count: int) -> None:
-        self.lanes, self.monoid, self.types = lanes, monoid, monoid.types
+    def __init__(self, lanes: Lanes, types: Sequence[Scalar], count: int) -> None:
+        self.lanes, self.types = lanes, types
         self.stride = padded_for_wide_access(word_count(self.types))
         self.array, self.base = lanes.scratch(self.stride << (count - 1).bit_length())
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from reducegen.errors import CompileError
-from reducegen.ir.ops import Collective, If, Kernel, Loop, Op, Region, Scope
+from reducegen.ir.ops import Collective, If, Kernel, Loop, Op, Region, Scope, ShuffleCall, Value
 from reducegen.passes.uniformity.convergence import Guarded, largest_uniform_grid
 from reducegen.passes.uniformity.dependence import Control
 from reducegen.passes.uniformity.messages import Convergent
@@ -46,7 +46,9 @@ def _gather(
             if isinstance(op, Collective) and op.scope is Scope.GRID:
                 _refuse_loops(op, controls)
                 grid_reduction = None if op.is_grid_scan else op
-            if controls:
+            if isinstance(op, ShuffleCall) and op.scope is Scope.BLOCK and isinstance(op.operands[-1], Value):
+                guarded.setdefault(Scope.BLOCK, []).append((op, (*controls, op)))
+            elif controls:
                 guarded.setdefault(scope_of(op), []).append((op, controls))
     return grid_reduction
 

@@ -108,6 +108,8 @@ class Analysis:
             elif isinstance(op, Coordinate):
                 self._known[op.results[0]] = (self.groups.coordinate(op, self.grid),)
             else:
+                if isinstance(op, ShuffleCall) and op.scope is Scope.BLOCK:
+                    self._judge(op)
                 form = Form if self._gives_all_the_same(op) else varying
                 self._known.update((value, (form(whole(value.type)),)) for value in op.results)
 
@@ -137,7 +139,9 @@ class Analysis:
             case Collective(kind=Kind.REDUCE_ALL):
                 return scopes.index(groups.scope) <= scopes.index(op.scope)
             case Vote():
-                return in_one_subgroup
+                return in_one_subgroup and op.is_unanimous
+            case ShuffleCall(scope=Scope.BLOCK) if in_one_block:
+                return True
             case ShuffleCall():
                 *values, lane = map(self._forms, op.operands)
                 low, high, _ = hull(lane, I32)

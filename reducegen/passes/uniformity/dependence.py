@@ -6,11 +6,11 @@ from collections.abc import Iterable
 
 from reducegen.ir.ops import Aligned, Compute, If, Kernel, Load, Loop, Op, Operand, ShuffleCall, Value, walk
 
-Control = If | Loop
+Control = If | Loop | ShuffleCall  # a broadcast's rank must be uniform, as a condition must
 
 
 def condition_of(control: Control) -> Operand:
-    return control.operands[0] if isinstance(control, If) else control.body.yields[0]
+    return control.body.yields[0] if isinstance(control, Loop) else control.operands[-1]
 
 
 class Dependence:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from reducegen.errors import CompileError, Span
 from reducegen.ir.ops import Barrier, Collective, Loop, ShuffleCall, Vote
 from reducegen.ir.plan import spelling
+from reducegen.ir.types import BOOL
 from reducegen.passes.uniformity.dependence import Control
 from reducegen.passes.uniformity.races import scope_of
 
@@ -26,6 +27,10 @@ def divergence_error(
     op: Convergent, control: Control, causes: Iterable[tuple[str, Span]], is_memory_at_fault: bool
 ) -> CompileError:
     call, scope = "block.barrier" if isinstance(op, Barrier) else spelling(op), scope_of(op)
+    if isinstance(control, ShuffleCall):
+        message = f"the rank of `{call}` must be the same in its whole {scope}, but it can differ"
+        hint = "to read from different threads, use a shared array and `block.barrier()`"
+        return CompileError(message, op.span, hint=_READ_ONCE_FORM if is_memory_at_fault else hint, notes=causes)
     what = (
         "whether threads go on past this"
         if control.exits
@@ -43,7 +48,8 @@ def divergence_error(
 def _hint(op: Convergent, call: str) -> str:
     if isinstance(op, Barrier):
         return "move it out to where every thread runs it, and guard only the work around it"
-    identity = "false" if isinstance(op, Vote) else _identity_text(op) if isinstance(op, Collective) else "0"
+    takes_a_flag = isinstance(op, Vote) and op.operands[0].type is BOOL
+    identity = "false" if takes_a_flag else _identity_text(op) if isinstance(op, Collective) else "0"
     has_combiner = isinstance(op, Collective) and op.monoid.is_users
     takes_more = isinstance(op, ShuffleCall) or len(op.operands) > 1 or has_combiner
     return _PADDED_FORM.format(identity=identity, call=call, rest=", ..." if takes_more else "")

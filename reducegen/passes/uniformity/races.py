@@ -28,6 +28,7 @@ from reducegen.ir.ops import (
     Operand,
     Region,
     Scope,
+    ShuffleCall,
     Store,
 )
 from reducegen.passes.uniformity.dependence import condition_of
@@ -35,7 +36,9 @@ from reducegen.passes.uniformity.dependence import condition_of
 
 def scope_of(op: Op) -> Scope:
     """The threads that run a convergent operation together."""
-    return op.scope if isinstance(op, Collective) else Scope.BLOCK if isinstance(op, Barrier) else Scope.SUBGROUP
+    if isinstance(op, Collective | ShuffleCall):
+        return op.scope
+    return Scope.BLOCK if isinstance(op, Barrier) else Scope.SUBGROUP
 
 
 def racing_loads(body: Region, needed: Iterable[Op | Operand], scope: Scope) -> dict[Op, Op]:

@@ -51,7 +51,8 @@ class Context:
             is_other_barrier = instruction.opcode in ("bar", "barrier") and {"cluster", "warp"}.isdisjoint(
                 instruction.modifiers
             )
-            if instruction.opcode in ("call", "brx") or (is_other_barrier and not is_barrier(instruction)):
+            is_call = instruction.opcode == "call" and instruction.operands[0] not in registers.harmless_callees
+            if is_call or instruction.opcode == "brx" or (is_other_barrier and not is_barrier(instruction)):
                 raise UnmodelledError(f"{where(instruction)} is not modelled")
         self.pointers = Pointers(registers.arrays, instructions)
         self.predecessors: dict[int, list[int]] = defaultdict(list)

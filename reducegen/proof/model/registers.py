@@ -50,6 +50,8 @@ class Registers:
         }
         shared = {v.name: v for v in (*module.variables, *function.variables) if v.space == "shared"}
         self.arrays = {name: (_ARRAY_SPACING * (at + 1), array) for at, (name, array) in enumerate(shared.items())}
+        # The driver's report of a failed assertion touches none of the kernel's memory, and ends the launch.
+        self.harmless_callees = [Name(name) for name in module.undefined_callees([function]) if name == "__assertfail"]
         ranks = range(self.threads)
         self._special: dict[str, list[int]] = {"%laneid": [rank % WARP for rank in ranks]}
         for axis, letter in enumerate("xyz"):

@@ -1,18 +1,18 @@
-"""The instructions that cross the lanes of a warp: `shfl`, `redux`, `vote`, and the f64 `mma`."""
+"""The instructions that cross the lanes of a warp: `shfl`, `redux`, `vote`, `match`, and the f64 `mma`."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import cache
 
-from reducegen.ir.types import BOOL, F64, U32, Scalar
-from reducegen.proof.logic.build import all_of, any_of, apply, concat
+from reducegen.ir.types import BOOL, F64, U32, U64, Scalar
+from reducegen.proof.logic.build import all_of, any_of, apply, compare, concat
 from reducegen.proof.logic.terms import FALSE, Term, const, variable
 from reducegen.proof.model.registers import WARP, Column, Lookup, Registers
 from reducegen.proof.outcomes import UndefinedError, UnmodelledError, where
 from reducegen.ptx import Instruction, Operand, Vector, written_by
 
-OPCODES = ("shfl", "redux", "vote", "mma")
+OPCODES = ("shfl", "redux", "vote", "match", "mma")
 _REDUCTIONS = {
     **{frozenset({op, "b32"}): op for op in ("and", "or", "xor")},
     **{frozenset({"add", type}): "add" for type in ("s32", "u32")},
@@ -42,6 +42,8 @@ class WarpInstruction:
             columns = [self._over_members(U32, lambda lanes: apply(_REDUCTIONS[self.flags], *lanes.values()))]
         elif opcode == "vote" and count == 3:
             columns = [self._vote()]
+        elif opcode == "match" and count == 3 and self.flags in ({"any", "b32"}, {"any", "b64"}):
+            columns = [self._match()]
         elif self.instruction.name == _MATRIX_PRODUCT and count == 4:
             columns = self._matrix_product()
         else:
@@ -120,6 +122,15 @@ class WarpInstruction:
         if self.flags not in ({"any", "pred"}, {"all", "pred"}):
             raise self._unmodelled()
         return self._over_members(BOOL, lambda lanes: (any_of if "any" in self.flags else all_of)(*lanes.values()), 1)
+
+    def _match(self) -> Column:
+        values = self._read(self.instruction.operands[1], U64 if "b64" in self.flags else U32)
+        results = [const(32, 0)] * len(values)
+        for team in self._teams(self._fixed(2)):
+            for rank in team:
+                agrees = {other % WARP: compare("eq", values[rank], values[other]) for other in team}
+                results[rank] = concat(*(agrees.get(lane, FALSE) for lane in range(WARP)))
+        return tuple(results)
 
     def _matrix_product(self) -> list[Column]:
         """Lane l gives A[l / 4, l % 4] and B[l % 4, l / 4], and holds C and D at row l / 4, from column 2 * (l % 4)."""

@@ -25,7 +25,7 @@ class SiteProof:
         """A raw shuffle needs its `selectors`."""
         self.context, self.site, self.body, self.selectors = context, site, context.body, selectors
         threads, first = context.registers.threads, site.calls[0]
-        self.is_block = isinstance(first, Collective) and first.scope is not Scope.SUBGROUP
+        self.is_block = not isinstance(first, Vote) and first.scope is not Scope.SUBGROUP
         self.period = threads if self.is_block else WARP
         self.columns = input_columns(site.input_types, threads, self.period)
         self.claims: list[Claim] = []

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 
-from reducegen.ir.ops import ShuffleCall, ShuffleMode, Vote
+from reducegen.ir.ops import Scope, ShuffleCall, ShuffleMode, Vote
 from reducegen.ir.types import BOOL, Scalar
-from reducegen.proof.logic.build import all_of, any_of, concat, same
+from reducegen.proof.logic.build import all_of, any_of, compare, concat, same
 from reducegen.proof.logic.solver import decide
 from reducegen.proof.logic.terms import FALSE, Term, cone
 from reducegen.proof.model.registers import WARP, Column
@@ -70,27 +70,33 @@ def judge_raw(
     results: Mapping[int, Column],
     ranks: Sequence[int],
 ) -> Finding:
-    goals = []
+    goals, width = [], len(columns[0]) if isinstance(call, ShuffleCall) and call.scope is Scope.BLOCK else WARP
     for rank in ranks:
         for position, column in results.items():
-            first, type = rank - rank % WARP, call.results[position].type
-            lanes = columns[position][first : first + WARP]
-            expected = _voted(call, lanes) if isinstance(call, Vote) else _moved(call, lanes, rank, selectors[rank])
+            first, type = rank - rank % width, call.results[position].type
+            lanes = columns[position][first : first + width]
+            expected = (
+                _voted(call, lanes, rank) if isinstance(call, Vote) else _moved(call, lanes, rank, selectors[rank])
+            )
             if not decide(same(column[rank], expected, type)).holds:
                 goals.append(Goal(rank, position, type, column[rank], expected))
         if len(goals) >= _GOALS_TRIED:
             break
     inputs = [Input(operand.type, 0) for operand in call.operands[: len(columns)]]
-    return _settle(goals, inputs, range(len(inputs)), lambda rank: rank - rank % WARP, False, ())
+    return _settle(goals, inputs, range(len(inputs)), lambda rank: rank - rank % width, False, ())
 
 
-def _voted(call: Vote, lanes: Column) -> Term:
-    if call.kind == "ballot":
+def _voted(call: Vote, lanes: Column, rank: int) -> Term:
+    if call.kind == "match_any":
+        lanes = tuple(compare("eq", lanes[rank % WARP], other) for other in lanes)
+    if call.kind in ("ballot", "match_any"):
         return concat(*lanes, *[FALSE] * (WARP - len(lanes)))
     return any_of(*lanes) if call.kind == "any" else all_of(*lanes)
 
 
 def _moved(call: ShuffleCall, lanes: Column, rank: int, selector: int) -> Term:
+    if call.scope is Scope.BLOCK:
+        return lanes[selector]
     lane = rank % WARP
     source = {
         ShuffleMode.INDEX: selector % WARP,

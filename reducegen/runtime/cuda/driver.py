@@ -19,6 +19,7 @@ _ON_CPU = "run it with `--device cpu`, which names the line and the thread"
 _HINTS = {
     "CUDA_ERROR_OUT_OF_MEMORY": "the GPU has too little free memory for these arrays",
     "CUDA_ERROR_ILLEGAL_ADDRESS": _ON_CPU,
+    "CUDA_ERROR_ASSERT": "an `assert` failed, and the driver has printed its line; CUDA stays unusable in this process",
     "CUDA_ERROR_UNSUPPORTED_PTX_VERSION": "the driver is older than this floor: update it, or pick a lower `--arch`",
     "CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES": "try a smaller block",
     "CUDA_ERROR_INVALID_CLUSTER_SIZE": "this GPU, or this slice of one, allows fewer blocks in a cluster",
