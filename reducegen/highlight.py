@@ -23,6 +23,7 @@ class RkLexer(RegexLexer):
             (r"/\*[\s\S]*?\*/", Comment.Multiline),
             (r'"[^"\n]*"', String),
             (r"(kernel|fn)(\s+)(\w+)", bygroups(Keyword.Declaration, Whitespace, Name.Function)),
+            (r"export(?=\s+fn\b)", Keyword.Declaration),
             (r"(shared|inout|out)(?=\s+\w)|(grid|block|cluster|occupancy)(?=\()", Keyword),  # elsewhere they are names
             (words(_KEYWORDS, suffix=r"\b"), Keyword),
             (r"(true|false|inf|nan)\b", Keyword.Constant),

@@ -14,6 +14,7 @@ from reducegen.tracing import register, untraced, untraced_lookup
 from reducegen.unit import Unit, open_unit
 
 if TYPE_CHECKING:
+    from reducegen.export.header import Header
     from reducegen.proof.report import Report
     from reducegen.runtime.call import KernelFunction
 
@@ -106,6 +107,23 @@ class Module:
     @untraced
     def spirv(self) -> bytes:
         return self._binary("spirv")
+
+    @cached_property
+    def cuda(self) -> str:
+        """A CUDA C++ header with each `export fn`, and each kernel with its launcher. It serves every NVIDIA floor."""
+        return self._header.text
+
+    @untraced
+    def numba(self, name: str) -> Any:
+        """An `export fn`, as a function that a Numba kernel can call."""
+        from reducegen.export.numba import numba_function
+
+        return numba_function(self._header, name)
+
+    @cached_property
+    @untraced
+    def _header(self) -> Header:
+        return self._unit.header()
 
     @untraced
     def explain(self) -> list[dict[str, Any]]:

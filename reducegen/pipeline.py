@@ -37,14 +37,14 @@ class Compiled:
 def read_program(source: Source, options: Options, read: Callable[[Path], Source] = Source.read) -> Program:
     from reducegen.frontend.program import Program  # a call that the disk cache serves never needs the parser
 
-    with _compiling(source):
+    with compiling(source):
         program = Program(source, options.target, read)
         program.check_functions()
     return program
 
 
 def compile_kernel(program: Program, name: str, bindings: Mapping[str, Binding], options: Options) -> Compiled:
-    with _compiling(program.source):
+    with compiling(program.source):
         written = program.translate(name, bindings)
         return Compiled(written, *passes.lower(written, options), options)
 
@@ -54,7 +54,7 @@ def specialise(compiled: Compiled, assumptions: Assumptions) -> Compiled:
     assert compiled.assumptions == _NOTHING, "it is specialised already"
     if assumptions == _NOTHING:
         return compiled
-    with _compiling(compiled.written.span.source):
+    with compiling(compiled.written.span.source):
         lowered, sites = passes.specialise(compiled.lowered, compiled.sites, assumptions)
     return replace(compiled, lowered=lowered, sites=sites, assumptions=assumptions)
 
@@ -68,12 +68,12 @@ def emit(kind: str | None, kernels: Sequence[Compiled]) -> backends.Code:
         ]
         return "\n".join(heading + print_kernel(kernel) for heading, kernel in parts)
     lowered = [compiled.lowered for compiled in kernels]
-    with _compiling(lowered[0].span.source):
+    with compiling(lowered[0].span.source):
         return backends.emit(kind or backends.default_kind(options.target), lowered, options.target, options.fast_math)
 
 
 @contextmanager
-def _compiling(source: Source) -> Iterator[None]:
+def compiling(source: Source) -> Iterator[None]:
     """The cycle collector rests: it would find little in the IR, and one full pass with torch loaded takes 100 ms."""
     was_collecting = gc.isenabled()
     gc.disable()

@@ -22,6 +22,7 @@ from reducegen.pipeline import Compiled
 from reducegen.targets import TARGETS
 
 if TYPE_CHECKING:
+    from reducegen.export.header import Header
     from reducegen.frontend.program import Program
 
 Part = TypeVar("Part")
@@ -34,6 +35,7 @@ class _Outline(NamedTuple):
     """What reading a file tells."""
 
     signatures: dict[str, Signature]
+    exports: dict[str, list[str]]  # with each one's type and constant parameters
     imports: list[Source]
     warnings: list[Warned]
 
@@ -53,10 +55,11 @@ class StoredProgram:
         if not (isinstance(outline, _Outline) and all(map(self._is_unchanged, outline.imports))):
             program = self.program
             signatures = {name: program.signature(name) for name in program.kernels}
-            outline = _Outline(signatures, program.sources, _warned(program.warnings))
+            exports = {name: [g.name for g in each.definition.generics] for name, each in program.exports.items()}
+            outline = _Outline(signatures, exports, program.sources, _warned(program.warnings))
             if self._is_kept:
                 cache.store(_KIND, self._key, outline)
-        self.signatures, self.imports = outline.signatures, outline.imports
+        self.signatures, self.exports, self.imports = outline.signatures, outline.exports, outline.imports
         self._key = self._key, [(each.name, each.text) for each in self.imports]
         self._warn(outline.warnings)
 
@@ -75,6 +78,20 @@ class StoredProgram:
             compiled = pipeline.compile_kernel(program, name, bindings, self.options)
             self._gathered += _warned(program.warnings[start:])
         return compiled
+
+    def header(self, params: Mapping[str, Binding], kernels: Sequence[str]) -> Header:
+        from reducegen.export.header import header_of
+
+        programs: list[Program] = []
+
+        def read(options: Options) -> Program:
+            programs.append(pipeline.read_program(self.source, options, self._read))
+            return programs[-1]
+
+        with pipeline.compiling(self.source):
+            header = header_of(read, self.options, params, kernels)
+        self._warn(_warned(programs[0].warnings))
+        return header
 
     def keep(self, owner: object, name: object, make: Callable[[], Part]) -> Part:
         """A part of a kernel or of the file, from the cache if it is there."""

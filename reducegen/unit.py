@@ -26,6 +26,7 @@ from reducegen.runtime.devices import Device, DeviceName, choose_target, named_a
 from reducegen.stored import StoredProgram
 
 if TYPE_CHECKING:
+    from reducegen.export.header import Header
     from reducegen.frontend.program import Program
     from reducegen.proof.report import Report
     from reducegen.runtime.call import KernelFunction
@@ -66,9 +67,10 @@ class Unit:
         self._follows_gpu = follows_gpu and options.target.backend == "nvptx"
         self._by_target = {options.target: self._stored}
         self._codes: dict[tuple[str, str, str], Code] = {}
-        if not self.signatures:
+        if not self.signatures and not self._stored.exports:
             raise CompileError(f"{source.name} defines no kernel")
         generics = {name for signature in self.signatures.values() for name in signature.generics}
+        generics.update(*self._stored.exports.values())
         for name in params.keys() - generics:
             raise CompileError(f"no kernel has a type or constant parameter `{name}`", hint=suggestion(name, generics))
 
@@ -114,6 +116,9 @@ class Unit:
 
     def codes(self, only: str | None = None) -> list[Code]:
         """The kernel named, or all that need no more parameters. If there is none, the error says what is lacking."""
+        if not self.signatures:
+            hint = "its exported functions go into a header: `--emit cuda`, or `module.cuda`"
+            raise CompileError(f"{self.source.name} defines no kernel", hint=hint)
         if only is not None and only not in self.signatures:
             raise CompileError(self.no_such_kernel(only))
         still_open = set(self.open_kernels)
@@ -133,6 +138,14 @@ class Unit:
         self.codes()
         key = kind, repr(sorted(self.params.items()))
         return self._stored.keep(key, "module", lambda: pipeline.emit(kind, self.kernels()))
+
+    def header(self, names: Sequence[str] = ()) -> Header:
+        """With the kernels named, or all that need no more parameters."""
+        for name in set(names) - self.signatures.keys():
+            raise CompileError(self.no_such_kernel(name))
+        closed = [name for name in self.signatures if name not in self.open_kernels]
+        lacking = [] if self._stored.exports else list(self.signatures)[:1]  # whose error says what it needs
+        return self._stored.header(self.params, list(dict.fromkeys(names)) or closed or lacking)
 
     def no_such_kernel(self, name: str) -> str:
         return f"{self.source.name} has no kernel `{name}`; it has {', '.join(self.signatures)}"

@@ -9,6 +9,7 @@ from reducegen.cli.files import STANDARD_OUTPUT, check_outputs, output_path, wri
 from reducegen.cli.options import (
     Shared,
     declare_source,
+    note_left_out,
     one_of,
     selected_kernels,
     source_files,
@@ -24,6 +25,7 @@ class Output(StrEnum):
     ASM = auto()
     HSACO = auto()
     SPIRV = auto()
+    CUDA = auto()
 
 
 def declare(parser: ArgumentParser) -> None:
@@ -38,5 +40,9 @@ def command(shared: Shared, file: Path, names: list[str], output: Path, emit: Ou
     """Write the target's code."""
     unit = shared.unit(file)
     check_outputs([output], source_files(unit))
-    code = pipeline.emit(emit, selected_kernels(unit, names))
+    if emit is Output.CUDA:
+        code: str | bytes = unit.header(names).text
+        note_left_out(unit, names)
+    else:
+        code = pipeline.emit(emit, selected_kernels(unit, names))
     write_files({output: code.encode() if isinstance(code, str) else code})

@@ -110,12 +110,16 @@ def selected_kernels(unit: Unit, names: list[str]) -> list[Compiled]:
     if names:
         return [compiled for name in dict.fromkeys(names) for compiled in unit.kernels(name)]
     kernels = unit.kernels()
-    for name in unit.open_kernels:
+    note_left_out(unit, names)
+    return kernels
+
+
+def note_left_out(unit: Unit, names: list[str]) -> None:
+    for name in () if names else unit.open_kernels:
         missing = " ".join(
             f"-D {generic}=..." for generic in unit.signatures[name].required if generic not in unit.params
         )
         note(f"note: `{name}` is left out; it needs {missing}")
-    return kernels
 
 
 def source_files(unit: Unit) -> list[tuple[Path, str]]:

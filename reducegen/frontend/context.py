@@ -58,6 +58,7 @@ class Context:
     scope: Scope
     frame: Frame
     block: tuple[int, int, int] | None = None  # known once the launch clauses are read
+    is_block_known: bool = True  # not in an exported function that has no `block` clause
     shared: list[Array] = field(default_factory=list)
     budget: Budget = field(default_factory=Budget)
     errors: ErrorList = field(default_factory=ErrorList)

@@ -33,10 +33,10 @@ _MOST_RESIDENT_THREADS, _MOST_RESIDENT_BLOCKS = 2048, 32  # on a multiprocessor 
 
 def translate_kernel(cx: Context, definition: tree.Kernel, bindings: Mapping[str, Binding]) -> Kernel:
     b = cx.builder
-    _bind_generics(cx, definition, bindings)
+    bind_generics(cx, definition, bindings)
     parameters, dimensions = _parameters(cx, definition)
     clauses = _clauses(definition)
-    block = _block(cx, clauses["block"])
+    block = block_size(cx, clauses["block"])
     cluster = _cluster(cx, clauses["cluster"]) if "cluster" in clauses else 1
     occupancy = _occupancy(cx, clauses["occupancy"], math.prod(block)) if "occupancy" in clauses else 0
     grid = [_size(cx, size, "a grid size") for size in clauses["grid"].arguments]
@@ -52,7 +52,7 @@ def translate_kernel(cx: Context, definition: tree.Kernel, bindings: Mapping[str
     return verify(replace(kernel, occupancy=occupancy))
 
 
-def _bind_generics(cx: Context, definition: tree.Kernel, bindings: Mapping[str, Binding]) -> None:
+def bind_generics(cx: Context, definition: tree.Definition, bindings: Mapping[str, Binding]) -> None:
     for generic in definition.generics:
         if generic.name in bindings:
             given = bindings[generic.name]
@@ -124,7 +124,7 @@ def _constants(cx: Context, clause: tree.Clause) -> list[int]:
     return [constant_integer(cx, cx.value(size), f"a {clause.name} size") for size in clause.arguments]
 
 
-def _block(cx: Context, clause: tree.Clause) -> tuple[int, int, int]:
+def block_size(cx: Context, clause: tree.Clause) -> tuple[int, int, int]:
     x, y, z = [*_constants(cx, clause), 1, 1][:3]
     if min(x, y, z) < 1 or math.prod((x, y, z)) > _MOST_THREADS:
         raise CompileError(f"a block holds 1 to {_MOST_THREADS} threads, not {x} x {y} x {z}", clause.span)

@@ -73,9 +73,16 @@ def member(cx: Context, node: tree.Member) -> Item:
         return Builtin(name)
     if cx.block is None:
         raise CompileError(f"`{name}` has no value outside the body of a kernel", node.span)
+    if not cx.is_block_known and base.name in ("thread_id", "block_dim", "global_id"):
+        raise needs_block(node.span)
     if base.name == "subgroup":
         return cx.builder.coordinate("lane" if node.name == "lane" else "subgroup_id")
     return _coordinate(cx, base.name, _AXES.index(node.name), cx.block)
+
+
+def needs_block(span: Span) -> CompileError:
+    hint = "give the exported function a clause, as in `export fn name(v: f32) -> f32 block(256) { ... }`"
+    return CompileError("this needs the block's size, which the caller decides", span, hint=hint)
 
 
 def tuple_position(cx: Context, node: tree.Member, length: int) -> int:

@@ -14,6 +14,7 @@ from reducegen.frontend.calls import apply
 from reducegen.frontend.context import Context, Frame, Recursion
 from reducegen.frontend.declarations import declare
 from reducegen.frontend.dispatch import dispatch
+from reducegen.frontend.exports import translate_export
 from reducegen.frontend.expressions import evaluate
 from reducegen.frontend.functions import always_returns
 from reducegen.frontend.items import Broken, Function, Located, Mutable, Scope, assemble, scalars_in
@@ -22,6 +23,7 @@ from reducegen.frontend.statements import translate
 from reducegen.grammar import tree
 from reducegen.grammar.parse import parse
 from reducegen.ir.builder import Builder
+from reducegen.ir.exports import Export
 from reducegen.ir.ops import Kernel, Value
 from reducegen.ir.signature import Binding, Parameter, Signature
 from reducegen.targets import Target
@@ -44,6 +46,7 @@ class Program:
         self.imported_scope = Scope()  # not passed on to files that import this one
         self.scope = Scope(self.imported_scope)
         self.kernels: dict[str, tree.Kernel] = {}
+        self.exports: dict[str, Function] = {}
         items = parse(source)
         imports = imports or ({source.path.resolve(): None} if source.path else {})
         with ErrorList() as errors:
@@ -62,6 +65,10 @@ class Program:
         definition = self.kernels[name]
         with self._context(definition) as cx:
             return translate_kernel(cx, definition, bindings)
+
+    def export(self, name: str, bindings: Mapping[str, Binding]) -> Export:
+        with self._context(self.exports[name].definition) as cx:
+            return translate_export(cx, self.exports[name], bindings)
 
     def signature(self, name: str) -> Signature:
         definition = self.kernels[name]
@@ -105,7 +112,8 @@ class Program:
             if self.kernels.setdefault(node.name, node) is not node:
                 raise CompileError(f"`{node.name}` is defined twice", node.span)
             return
-        self.scope.declare(node.name, Function(node, self.scope), node.span)
+        self.scope.declare(node.name, function := Function(node, self.scope), node.span)
+        self.exports |= {node.name: function} if node.is_exported else {}
         if node.result and not always_returns(node.body):
             raise CompileError(f"`{node.name}` can reach its end without a `return`", node.span)
 

@@ -30,6 +30,7 @@ _TYPE = (
 # What people write in CUDA, Rust and Python. The first pattern that the line holds gives the hint.
 _FOREIGN_SYNTAX = {
     r"__global__|@triton|@cuda": "a kernel is `kernel name(x: f32[n], y: out f32[n]) grid(...) block(...) { ... }`",
+    r"^\s*export\s+(?!fn\b)\w": "only a `fn` takes `export`; a header holds every kernel anyway",
     r"__device__|^\s*(def|inline|static)\s": "a function is `fn name(x: f32) -> f32 { ... }`",
     r"^\s*template\b": "type and constant parameters follow the name: `kernel name<T, const N: i32 = 4>(...)`",
     r"__shared__|^\s*shared\s+\w+\s+\w": "a shared array is `shared tile: f32[32, 33];`",
@@ -58,7 +59,7 @@ _FOREIGN_SYNTAX = {
     r"^\s*(if|while)\b[^{]*[^=!<>]=[^=][^{]*\{": "to compare, write `==`",
 }
 _COMMENT_OR_TEXT = r'//[^\n]*|/\*[\s\S]*?(?:\*/|\Z)|"[^"\n]*"'
-_DEFINITION = r"(?m)^[ \t]*(?=(?:kernel|fn|__global__|__device__)[ \t]+\w)"
+_DEFINITION = r"(?m)^[ \t]*(?=(?:kernel|fn|export[ \t]+fn|__global__|__device__)[ \t]+\w)"
 _RESTART = rf"{_DEFINITION}|(?:;|\}}(?!\s*else\b))[^\S\n]*$"
 _LONGEST_QUOTE = 40
 _LINE_REACH = 200  # characters on each side of an error in which foreign syntax is looked for

@@ -80,6 +80,10 @@ class _TreeBuilder:
         name, (generics, parameters, result, body) = self._name(children[0]), children[1:]
         return tree.Function(name.span, name.text, generics, parameters, body, result)
 
+    def export(self, span: Span, children: list[Any]) -> tree.Function:
+        name, (generics, parameters, result, clauses, body) = self._name(children[0]), children[1:]
+        return tree.Function(name.span, name.text, generics, parameters, body, result, True, clauses)
+
     def type_generic(self, span: Span, children: list[Any]) -> tree.Generic:
         return tree.Generic(span, self._name(children[0]).text, None, children[1])
 

@@ -183,6 +183,8 @@ class Kernel(Definition):
 @dataclass(frozen=True, slots=True, eq=False)
 class Function(Definition):
     result: Expression | None
+    is_exported: bool = False
+    clauses: tuple[Clause, ...] = ()
 
 
 @dataclass(frozen=True, slots=True, eq=False)
