@@ -18,7 +18,7 @@ from reducegen.cli.options import Once, Shared, UsageError, note
 from reducegen.cli.output import printing_warnings, report
 from reducegen.errors import Error
 
-_COMMANDS = ("compile", "explain", "prove", "run", "check", "bench", "targets")
+_COMMANDS = ("compile", "header", "explain", "prove", "run", "check", "bench", "targets")
 
 
 def start() -> None:

@@ -15,7 +15,7 @@ from reducegen.frontend.kernels import bind_generics, block_size
 from reducegen.frontend.names import needs_block
 from reducegen.grammar import tree
 from reducegen.ir.exports import Export, Shape
-from reducegen.ir.ops import Array, Barrier, Collective, Const, Coordinate, Kernel, Op, Region, Scope, walk
+from reducegen.ir.ops import Array, Barrier, Collective, Const, Coordinate, Kernel, Op, Region, Scope, ShuffleCall, walk
 from reducegen.ir.signature import Binding
 from reducegen.ir.types import I64
 from reducegen.ir.verify import verify
@@ -73,7 +73,7 @@ def _require_exportable(op: Op, name: str, has_block: bool) -> None:
             message, op.span, hint="export a kernel, or reduce each block and combine the totals yourself"
         )
     is_shared = getattr(getattr(op, "array", None), "access", None) == "shared"
-    is_block_wide = isinstance(op, Barrier) or (isinstance(op, Collective) and op.scope is Scope.BLOCK)
+    is_block_wide = isinstance(op, Barrier) or (isinstance(op, Collective | ShuffleCall) and op.scope is Scope.BLOCK)
     if not has_block and (is_shared or is_block_wide or (isinstance(op, Coordinate) and op.name == "subgroup_id")):
         raise needs_block(op.span)
 

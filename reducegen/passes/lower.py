@@ -38,7 +38,7 @@ from reducegen.ir.ops import (
 )
 from reducegen.ir.plan import Candidate, Choice, Site
 from reducegen.ir.rewrite import Editor, Rewriter, without_dead_code
-from reducegen.ir.types import BOOL, I32, I64, U32
+from reducegen.ir.types import BOOL, I32, I64, U32, Scalar
 from reducegen.passes.choose import Chooser
 from reducegen.passes.fusion import can_fuse
 from reducegen.passes.options import Options
@@ -46,6 +46,7 @@ from reducegen.passes.recipes import EMITTERS
 from reducegen.passes.recipes.broadcast import broadcast
 from reducegen.passes.recipes.lanes import Lanes, Values
 from reducegen.passes.recipes.match import match_any
+from reducegen.passes.recipes.scratch import WordSlots
 from reducegen.passes.recipes.shuffles import shuffle_as_written
 from reducegen.passes.request import Request
 
@@ -63,7 +64,7 @@ class _Emitter(Lanes):
     """Chooses and runs recipes, and owns their scratch."""
 
     def __init__(self, builder: Builder, kernel: Kernel, options: Options) -> None:
-        super().__init__(builder, kernel, options.target)
+        super().__init__(builder, kernel.threads, options.target)
         self.chooser = Chooser(options, kernel.threads)
         self.choices: list[Choice] = []
         self.arrays: list[Array] = []
@@ -96,7 +97,10 @@ class _Emitter(Lanes):
             results.update(zip(group, request.split(totals), strict=True))
         return [results[position] for position in range(len(requests))]
 
-    def scratch(self, words: int) -> tuple[Array, Operand]:
+    def slots(self, types: Sequence[Scalar], count: int) -> WordSlots:
+        return WordSlots(self.b, types, count, self._scratch)
+
+    def _scratch(self, words: int) -> tuple[Array, Operand]:
         """A site in a loop has two buffers, and every such site flips the turn.
 
         So when a buffer is written again, a barrier that followed its readers has been passed.

@@ -9,7 +9,21 @@ from typing import NamedTuple
 from reducegen.backends.cuda_header.printer import Printer, stored_type
 from reducegen.backends.cuda_header.text import alias, by_floor, local_name, public_name, version
 from reducegen.ir.exports import Export, Shape
-from reducegen.ir.ops import Argument, Array, Assert, Barrier, Effect, Kernel, Load, Operand, Print, Region, Store, walk
+from reducegen.ir.ops import (
+    Argument,
+    Array,
+    Assert,
+    Barrier,
+    Effect,
+    Kernel,
+    Load,
+    Op,
+    Operand,
+    Print,
+    Region,
+    Store,
+    walk,
+)
 from reducegen.ir.plan import Site, spelling
 from reducegen.ir.rewrite import substitute, without_dead_code
 from reducegen.ir.types import Scalar
@@ -110,7 +124,11 @@ def _unwrapped(kernel: Kernel, count: int) -> tuple[Region, list[tuple[int, Oper
 
 
 def _for_the_gpu(region: Region) -> Region:
-    return without_dead_code(substitute(region, lambda op: [] if isinstance(op, Print | Assert) else None))
+    return without_dead_code(substitute(region, lambda op: [] if _is_for_the_cpu(op) else None))
+
+
+def _is_for_the_cpu(op: Op) -> bool:
+    return isinstance(op, Print) or (isinstance(op, Assert) and op.message is None)
 
 
 def _printer(arm: Arm, names: dict[Operand | Array, str], fast_math: bool, has_block: bool = True) -> Printer:

@@ -170,10 +170,18 @@ template <int N, class T> REDUCEGEN_DEVICE void store(T* first, array<T, N> valu
   *reinterpret_cast<Words*>(first) = bitcast<Words>(values);
 }
 
+// The driver prints the message and its place, and the kernel stops.
+REDUCEGEN_DEVICE void fail([[maybe_unused]] const char* message, [[maybe_unused]] const char* file,
+                           [[maybe_unused]] unsigned line, [[maybe_unused]] const char* function) {
+#ifdef __CUDA_ARCH__
+  __assertfail(message, file, line, function, 1);
+#endif
+}
+
 // With REDUCEGEN_DEBUG, a caller that breaks a function's conditions stops the kernel, and names the function.
 #if defined(REDUCEGEN_DEBUG) && defined(__CUDA_ARCH__)
 REDUCEGEN_DEVICE void expect(bool holds, const char* wanted, const char* function) {
-  if (!holds) __assertfail(wanted, __FILE__, __LINE__, function, 1);
+  if (!holds) fail(wanted, __FILE__, __LINE__, function);
 }
 REDUCEGEN_DEVICE void expect_subgroup(const char* function) {
   const u32 arrived = __ballot_sync(~0u, true);

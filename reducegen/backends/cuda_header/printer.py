@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import PurePath
 from typing import assert_never
 
 from reducegen.backends.cuda_header import scalars
@@ -54,6 +55,11 @@ _ATOMICS = {"exchange": "Exch", "cas": "CAS"}
 def stored_type(type: Scalar) -> str:
     """In memory, any byte but 0 is true."""
     return cpp_type(U8 if type is BOOL else type)
+
+
+def _quoted(text: str) -> str:
+    data = text.encode(errors="backslashreplace")
+    return '"' + "".join(chr(c) if 32 <= c < 127 and chr(c) not in '"\\?' else f"\\{c:03o}" for c in data) + '"'
 
 
 class Printer:
@@ -148,6 +154,9 @@ class Printer:
                 self.line("rg::cluster_wait();")
             case ClusterGather():
                 self._gather(op, operands[0], operands[1:])
+            case Assert(message=str(message)):
+                place = f"{_quoted(PurePath(op.span.source.name).name)}, {op.span.line}"
+                self.line(f"if (!{enclosed(operands[0])}) rg::fail({_quoted(message)}, {place}, __func__);")
             case Print() | Assert():
                 pass
             case Collective() | ShuffleCall() | RowMove() | MatrixProduct():
@@ -265,11 +274,11 @@ class Printer:
             loaded = element if op.order is Order.PLAIN else f"rg::atomic_load(&{element})"
             self.define(op.results[0], loaded + " != 0" * (array.element is BOOL))
         else:
-            self._take_apart(op.results, f"rg::load<{len(op.results)}>(&{element})")
+            self.take_apart(op.results, f"rg::load<{len(op.results)}>(&{element})")
         if op.order.acquires:
             self._fence(scope)
 
-    def _take_apart(self, results: Sequence[Value], expression: str) -> None:
+    def take_apart(self, results: Sequence[Value], expression: str) -> None:
         self.line(f"[[maybe_unused]] const auto {(name := self._fresh())} = {expression};")
         self.names |= {part: f"{name}[{at}]{' != 0' * (part.type is BOOL)}" for at, part in enumerate(results)}
 
@@ -280,6 +289,8 @@ class Printer:
 
     def _updated(self, op: Atomic, element: str, values: Sequence[str]) -> str:
         type, name = op.array.element, f"atomic{_ATOMICS.get(op.operator, op.operator.title())}"
+        if type.is_half:
+            return f"rg::atomic_add_{type}(&{element}, {values[0]})"
         if op.operator == "add" and type is F32 and op.array.access != "shared" and not self.fast_math:
             return f"rg::exact_atomic_add(&{element}, {values[0]})"
         if (
@@ -297,7 +308,7 @@ class Printer:
 
     def _gather(self, op: ClusterGather, runs: str, words: Sequence[str]) -> None:
         sizes, own = f"{len(op.results) // len(words)}, {len(words)}", f"{{{{{', '.join(words)}}}}}"
-        self._take_apart(
+        self.take_apart(
             op.results, f"rg::cluster_gather<{sizes}>({self._rank()}, {self.names[op.mailbox]}, {runs}, {own})"
         )
         if self.block and self.block[0] * self.block[1] * self.block[2] <= 32:  # no barrier comes before the next run

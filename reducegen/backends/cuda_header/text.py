@@ -51,14 +51,14 @@ def digest(text: str) -> str:
 
 
 @cache
-def _piece(name: str) -> str:
+def piece(name: str) -> str:
     return Path(__file__).with_name(f"{name}.cuh").read_text(encoding="utf-8")
 
 
 @cache
 def version() -> str:
     """The prelude's namespace. Headers of different releases each get their own."""
-    return "v" + digest("".join(map(_piece, ("prelude", "memory", "cluster"))))
+    return "v" + digest("".join(map(piece, ("prelude", "memory", "cluster"))))
 
 
 def alias() -> str:
@@ -83,12 +83,16 @@ def framed(comment: Sequence[str], declarations: Sequence[str], tuples: Iterable
     """A whole header, with the parts of the prelude that the declarations use."""
     body = "\n".join(declarations)
     needs = {"memory": r"rg::(atomic_|exact_atomic|as_bits)", "cluster": r"rg::cluster_"}
-    pieces = [in_namespace(name, _piece(name)) for name, pattern in needs.items() if re.search(pattern, body)]
-    parts = [in_namespace("prelude", _piece("prelude"), _HEAD), *pieces, *map(tuple_of, sorted(set(tuples))), body]
+    pieces = [in_namespace(name, piece(name)) for name, pattern in needs.items() if re.search(pattern, body)]
+    parts = [in_namespace("prelude", piece("prelude"), _HEAD), *pieces, *map(tuple_of, sorted(set(tuples))), body]
     guard = f"REDUCEGEN_HEADER_{digest(body)}".upper()
     return "\n".join(
         [*(f"// {line}".rstrip() for line in comment), f"#ifndef {guard}", f"#define {guard}", "", *parts, "#endif\n"]
     )
+
+
+def indented(lines: Iterable[str]) -> list[str]:
+    return [line if line.startswith("#") else f"  {line}" for line in lines]
 
 
 def by_floor(arms: Arms) -> list[str]:

@@ -14,9 +14,8 @@ from reducegen.ir.monoids import empty_total, segmented_monoid
 from reducegen.ir.ops import FALSE, TRUE, Barrier, Const, Kind, Monoid, Opcode, Operand, Scope, Strategy
 from reducegen.ir.rewrite import combine, combine_all
 from reducegen.ir.types import I32
-from reducegen.passes.recipes.lanes import Lanes, Values
+from reducegen.passes.recipes.lanes import Lanes, Slots, Values
 from reducegen.passes.recipes.scan import without_own
-from reducegen.passes.recipes.scratch import Slots
 from reducegen.passes.request import Request
 
 
@@ -95,7 +94,7 @@ def _write_totals(lanes: Lanes, request: Request, values: Values) -> list[Slots]
     b, written = lanes.b, []
     totals = _in_subgroups(lanes, request, Kind.REDUCE, lanes.log2_size, request.split(values))
     for monoid, total in zip(request.monoids, totals, strict=True):
-        written.append(Slots(lanes, monoid.types, lanes.subgroups))
+        written.append(lanes.slots(monoid.types, lanes.subgroups))
         written[-1].write(b.eq(lanes.lane(), 0), lanes.subgroup_id(), total)
     b.emit(Barrier(for_scratch=True, span=b.span))
     return written
@@ -112,7 +111,7 @@ def _scan_subgroups(lanes: Lanes, request: Request, values: Values) -> tuple[Val
     if is_segmented:
         heads = b.and_(lanes.ballot(values[-1]), lanes.prefix_mask(lanes.log2_size, inclusive=True))
         monoid, totals = segmented_monoid(monoid, b.span), [*totals, b.ne(heads, 0)]
-    slots = Slots(lanes, monoid.types, lanes.subgroups)
+    slots = lanes.slots(monoid.types, lanes.subgroups)
     slots.write(b.eq(lanes.lane(), lanes.size - 1), lanes.subgroup_id(), totals)
     if request.kind is Kind.EXCLUSIVE:
         first = b.select_each(b.eq(lanes.subgroup_id(), 0), empty_total(monoid), monoid.identity)

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import Protocol
 
 from reducegen.ir.builder import Builder
 from reducegen.ir.ops import (
-    Array,
     Const,
-    Kernel,
     Monoid,
     NativeReduce,
     Opcode,
@@ -20,7 +19,7 @@ from reducegen.ir.ops import (
     Vote,
 )
 from reducegen.ir.rewrite import combine
-from reducegen.ir.types import BOOL, I32, U32, U64
+from reducegen.ir.types import BOOL, I32, U32, U64, Scalar
 from reducegen.passes.request import Request
 from reducegen.passes.words import from_words, to_words
 from reducegen.targets import Target
@@ -28,10 +27,19 @@ from reducegen.targets import Target
 Values = list[Operand]
 
 
+class Slots(Protocol):
+    """Shared memory for a few totals. It is safe to write now, and to read after one barrier."""
+
+    def write(self, condition: Operand, slot: Operand, values: Values) -> None: ...
+
+    def read(self, first: Operand, count: int) -> list[Values]:
+        """`count` neighbours. `first` is a multiple of the least power of two that covers them."""
+
+
 class Lanes(ABC):
-    def __init__(self, builder: Builder, kernel: Kernel, target: Target) -> None:
+    def __init__(self, builder: Builder, threads: int, target: Target) -> None:
         self.b = builder
-        self.threads = kernel.threads
+        self.threads = threads
         self.features = target.features
         self.size = target.subgroup_size
         self.log2_size = target.log2_subgroup_size
@@ -43,8 +51,7 @@ class Lanes(ABC):
         """Emits independent collectives of a narrower scope, each by its own best recipe."""
 
     @abstractmethod
-    def scratch(self, words: int) -> tuple[Array, Operand]:
-        """Shared u32 words that are safe to write now and to read after one barrier, and the index of the first."""
+    def slots(self, types: Sequence[Scalar], count: int) -> Slots: ...
 
     def lane(self) -> Operand:
         return self.b.coordinate("lane")
