@@ -8,7 +8,7 @@ import re
 import subprocess
 import traceback
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
 
@@ -113,6 +113,15 @@ def attempt(trial: Trial) -> Outcome:
         is_expected = isinstance(error, Error) and _EXPECTED.search(error.message)
         return Outcome("refused", str(error)) if is_expected else failure(stage, error)
     return Outcome(verdict)
+
+
+def difference_from_reference(trial: Trial, run: Callable[[Kernel, Launch, dict[str, Data]], None]) -> str | None:
+    """For a way to run the kernel that is no device. It changes the arrays in place."""
+    compiled = _compile(trial.source, trial.settings)
+    launch, arrays = _call(compiled, trial, aligned)
+    run(compiled.lowered, launch, arrays)
+    is_exact = not trial.settings.fast_math and not _approximates(compiled.written)
+    return _difference(_run(compiled, DeviceName.REFERENCE, trial), arrays) if is_exact else None
 
 
 def _compile(source: str, settings: Settings) -> pipeline.Compiled:
