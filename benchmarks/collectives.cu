@@ -5,6 +5,11 @@
 #include <cooperative_groups/scan.h>
 #include <cub/cub.cuh>
 
+#if CUB_VERSION < 300400
+#error "WarpReduceBatched needs CUB 3.4: install the nvidia-cuda-cccl wheel"
+#endif
+#include <cub/warp/warp_reduce_batched.cuh>
+
 namespace cg = cooperative_groups;
 using u32 = unsigned;
 using u64 = unsigned long long;
@@ -63,6 +68,12 @@ template <int K> struct Trees { ARM(Vec<K>) {
 template <class V, class Op, int W = 32> struct Cub { ARM(V) {  // only lane 0 gets the result
   __shared__ typename cub::WarpReduce<T, W>::TempStorage s[128 / W];
   return cub::WarpReduce<T, W>(s[threadIdx.x / W]).Reduce(v, Op());
+}};
+template <int K> struct CubBatched { ARM(Vec<K>) {  // only lane k gets sum k
+  __shared__ typename cub::WarpReduceBatched<float, K>::TempStorage s[4];
+  float own = cub::WarpReduceBatched<float, K>(s[threadIdx.x / 32]).Sum(v.x);
+  for (int k = 0; k < K; k++) v.x[k] = own;
+  return v;
 }};
 // Cooperative groups take their fast paths only with their own operators.
 template <class T> DEV cg::plus<T> own(Sum) { return {}; }

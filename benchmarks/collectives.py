@@ -43,7 +43,8 @@ def warp(name, operator, types, cpp, sketch=None, *, log2=5, headline=True, **op
 
 def several(count):
     chain = Chain("subgroup.reduce_all_add", ("f32",) * count, 5)
-    return Row(f"{count} f32 adds", chain, {"tree": f"Trees<{count}>", "sketch": f"Transposed<{count}>"})
+    arms = {"tree": f"Trees<{count}>", "CUB": f"CubBatched<{count}>", "sketch": f"Transposed<{count}>"}
+    return Row(f"{count} f32 adds", chain, arms)
 
 
 def block(name, operator, types, cpp, sketch):
@@ -121,9 +122,11 @@ def expected(chain, seeds):
 
 
 def check(arena, row, arm, function):
-    owed = 1 if arm == "CUB" and row.chain.call.startswith("subgroup.reduce") else None
-    for actual, wanted in zip(arena.results(function), expected(row.chain, arena.seeds), strict=True):
-        actual, wanted, label = actual.reshape(wanted.shape)[:, :owed], wanted[:, :owed], f"{row.name}, {arm}"
+    is_for_one_lane = arm == "CUB" and row.chain.call.startswith("subgroup.reduce")
+    parts = zip(arena.results(function), expected(row.chain, arena.seeds), strict=True)
+    for part, (actual, wanted) in enumerate(parts):
+        owed = slice(None) if not is_for_one_lane else part if row.arms[arm].startswith("CubBatched") else 0
+        actual, wanted, label = actual.reshape(wanted.shape)[:, owed], wanted[:, owed], f"{row.name}, {arm}"
         if wanted.dtype.kind == "f":
             np.testing.assert_allclose(actual, wanted, rtol=0, atol=400 * np.finfo(wanted.dtype).eps, err_msg=label)
         else:
@@ -145,7 +148,8 @@ def measure(gpu, target, cubin, number, row):
 
 
 def report(gpu, measured, folder):
-    sections, speedups = [f"{gpu.card}, nvcc {nvcc.version()}. Times are in ns; lower is better."], {}
+    versions = f"nvcc {nvcc.version()}, CUB {nvcc.cub_version()}"
+    sections, speedups = [f"{gpu.card}, {versions}. Times are in ns; lower is better."], {}
     for tune in (Tune.LATENCY, Tune.THROUGHPUT):
         lines, speedups[tune], headline = [], [], []
         for row, results in zip(ROWS, measured, strict=True):

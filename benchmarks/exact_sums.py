@@ -1,8 +1,6 @@
 """Times exact sums as multiples of the time of ordinary ones: reducegen's, torch's and CUB's.
 
-    python benchmarks/exact_sums.py [SEED]
-
-For a newer CUB than nvcc's own, put `-I` and its folder in NVCC_PREPEND_FLAGS.
+python benchmarks/exact_sums.py [SEED]
 """
 
 import sys

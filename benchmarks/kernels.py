@@ -69,10 +69,9 @@ def row_arms(operation, cols):
     }
     arms = {name: lambda x, arm=arm: arm(x, weight, bias) for name, arm in arms.items()}
     if operation in ("sum", "argmax"):
-        starts = torch.arange(rows + 1, device="cuda", dtype=torch.int32) * cols
         scratch, y = random(1 << 20), torch.empty(2 * rows, device="cuda", dtype=torch.float32)
         result = y[:rows] if operation == "sum" else y.view(torch.int32)[::2]
-        arms["CUB"] = lambda x: call(f"row_{operation}", scratch, scratch.nbytes, x, y, rows, starts) or result
+        arms["CUB"] = lambda x: call(f"row_{operation}", scratch, scratch.nbytes, x, y, rows, cols) or result
     return arms, lambda x: TORCH[operation](x.float(), weight.float(), bias.float())
 
 
@@ -131,6 +130,7 @@ def main():
         pool.map(compile_ahead, cases, chunksize=1)
     card, charts = torch.cuda.get_device_name(), {}
     versions = f"torch {torch.__version__}, Triton {triton_peers.triton.__version__}, nvcc {nvcc.version()}"
+    versions += f", CUB {nvcc.cub_version()}"
     sections = ["# Whole kernels beside their peers", f"{card}; {versions}."]
     for operation in TORCH:
         measured = [measure_rows(operation, cols) for cols in ROW_LENGTHS]

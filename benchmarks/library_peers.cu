@@ -46,13 +46,13 @@ void scan_f32(void* scratch, size_t room, const float* x, float* y, size_t n) {
 void scan_i32(void* scratch, size_t room, const int* x, int* y, size_t n) {
   cub::DeviceScan::InclusiveSum(scratch, room, x, y, int(n));
 }
-void row_sum(void* scratch, size_t room, const bf16* x, float* y, size_t rows, const int* starts) {
-  cub::DeviceSegmentedReduce::Reduce(scratch, room, x, y, rows, starts, starts + 1, AddAsFloat(), 0.f);
+void row_sum(void* scratch, size_t room, const bf16* x, float* y, size_t rows, size_t cols) {
+  cub::DeviceSegmentedReduce::Reduce(scratch, room, x, y, rows, int(cols), AddAsFloat(), 0.f);
 }
 void segment_sum(void* scratch, size_t room, const float* x, float* y, size_t segments, const int* offsets) {
   cub::DeviceSegmentedReduce::Sum(scratch, room, x, y, segments, offsets, offsets + 1);
 }
-void row_argmax(void* scratch, size_t room, const bf16* x, cub::KeyValuePair<int, bf16>* y, size_t rows, const int* starts) {
-  cub::DeviceSegmentedReduce::ArgMax(scratch, room, x, y, rows, starts, starts + 1);
+void row_argmax(void* scratch, size_t room, const bf16* x, cuda::std::pair<int, bf16>* y, size_t rows, size_t cols) {
+  cub::DeviceSegmentedReduce::ArgMax(scratch, room, x, y, rows, int(cols));
 }
 }

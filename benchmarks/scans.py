@@ -1,8 +1,6 @@
 """Times scans beside a copy of the same bytes, CUB, and torch in its usual and its deterministic mode.
 
-    python benchmarks/scans.py [SEED]
-
-For a newer CUB than nvcc's own, put `-I` and its folder in NVCC_PREPEND_FLAGS.
+python benchmarks/scans.py [SEED]
 """
 
 import math

@@ -1,8 +1,6 @@
 """Times segments and bins beside a copy of the same bytes, CUB, and torch in its usual and its deterministic mode.
 
-    python benchmarks/segments.py [SEED]
-
-For a newer CUB than nvcc's own, put `-I` and its folder in NVCC_PREPEND_FLAGS.
+python benchmarks/segments.py [SEED]
 """
 
 import sys
