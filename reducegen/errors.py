@@ -48,9 +48,15 @@ class Span:
     line: int
     column: int
     length: int = 1
+    # With `lineinfo`, the calls that led here, innermost first: each function's name, and where it was called.
+    calls: tuple[tuple[str, Span], ...] = field(default=(), compare=False, repr=False)
 
     def __str__(self) -> str:
         return f"{self.source.name}:{self.line}:{self.column}"
+
+    def lies_in(self, outer: Span) -> bool:
+        is_on_its_line = self.source is outer.source and self.line == outer.line
+        return is_on_its_line and 0 <= self.column - outer.column < outer.length
 
     def excerpt(self) -> str:
         """The line, with carets under this stretch."""

@@ -34,12 +34,13 @@ def compile(
     strategy: str = "auto",
     tune: str = "throughput",
     fast_math: bool = False,
+    lineinfo: bool = False,
 ) -> Module:
     """Compiles .rk text (a `str`) or a file (a `Path`). It needs no GPU, driver or toolkit.
 
     A kernel with a type or constant parameter that `params` leaves open is compiled at its first call.
     """
-    return Module(open_unit(source, arch, device, params, strategy, tune, fast_math))
+    return Module(open_unit(source, arch, device, params, strategy, tune, fast_math, lineinfo))
 
 
 class _UnknownKernel(LaunchError, AttributeError, KeyError):

@@ -38,7 +38,7 @@ def read_program(source: Source, options: Options, read: Callable[[Path], Source
     from reducegen.frontend.program import Program  # a call that the disk cache serves never needs the parser
 
     with compiling(source):
-        program = Program(source, options.target, read)
+        program = Program(source, options.target, read, lineinfo=options.lineinfo)
         program.check_functions()
     return program
 

@@ -50,6 +50,7 @@ class StoredProgram:
         self._gathered: list[Warned] = []  # by the part that is being made
         self._is_kept = is_kept(options)
         settings = [getattr(options, field.name) for field in fields(options) if field.name != "target"]
+        settings += [Path.cwd()] if options.lineinfo else []  # the code then holds the files' full paths
         self._key: object = source.name, str(source.path), source.text, options.target.name, settings
         outline = cache.load(_KIND, self._key) if self._is_kept else None
         if not (isinstance(outline, _Outline) and all(map(self._is_unchanged, outline.imports))):

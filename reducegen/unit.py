@@ -42,10 +42,12 @@ def open_unit(
     strategy: str = "auto",
     tune: str = "throughput",
     fast_math: bool = False,
+    lineinfo: bool = False,
 ) -> Unit:
     device_name = _option(DeviceName, "device", device)
     target = choose_target(arch, device_name)
     options = Options(target, _option(Strategy, "strategy", strategy), _option(Tune, "tune", tune), fast_math)
+    options = replace(options, lineinfo=lineinfo)
     return Unit(_read(source), options, read_params(params or {}), device_name, follows_gpu=not named_arch(arch))
 
 
@@ -162,6 +164,7 @@ class Unit:
 
         params = {**self.params, **(params or {})}
         texts = [source.text for source in (self.source, *self.imports)]
+        texts += ["lineinfo"] * self.options.lineinfo
         floor = None if self._follows_gpu else self.options.target.name
         settings = self.options.strategy, self.options.tune, self.options.fast_math, self.device_name, floor, params
         key = f"{name} {hashlib.sha256(repr((texts, settings)).encode()).hexdigest()[:16]}"

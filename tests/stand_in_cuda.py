@@ -150,6 +150,10 @@ class Driver:
         self.modules[module := next(_HANDLES)] = image[:-1].decode(), self.contexts[-1]
         return module
 
+    def cuModuleLoadDataEx(self, image, count, options, values):
+        self.jit_options = {option.name: value for option, value in zip(options[:count], values, strict=True)}
+        return self.cuModuleLoadData(image)
+
     def cuModuleUnload(self, module):
         self.modules.pop(module, None)  # or it is an earlier test's
 

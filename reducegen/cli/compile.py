@@ -5,6 +5,7 @@ from enum import StrEnum, auto
 from pathlib import Path
 
 from reducegen import pipeline
+from reducegen.cli.fatbin import fat_binary, for_first_arch
 from reducegen.cli.files import STANDARD_OUTPUT, check_outputs, output_path, write_files
 from reducegen.cli.options import (
     Shared,
@@ -21,6 +22,7 @@ class Output(StrEnum):
     LLVM = auto()
     PTX = auto()
     CUBIN = auto()
+    FATBIN = auto()
     SASS = auto()
     ASM = auto()
     HSACO = auto()
@@ -29,20 +31,22 @@ class Output(StrEnum):
 
 
 def declare(parser: ArgumentParser) -> None:
-    declare_source(parser)
+    declare_source(parser, several_archs=True)
     parser.add_argument(
         "-o", "--output", type=output_path, default=STANDARD_OUTPUT, help="Else, or with -, standard output."
     )
     parser.add_argument("--emit", **one_of(Output), help="What to write. Else the target's own code, such as PTX.")
 
 
-def command(shared: Shared, file: Path, names: list[str], output: Path, emit: Output | None) -> None:
+def command(shared: Shared, file: Path, names: list[str], archs: list[str], output: Path, emit: Output | None) -> None:
     """Write the target's code."""
-    unit = shared.unit(file)
+    unit = for_first_arch(shared, archs, emit).unit(file)
     check_outputs([output], source_files(unit))
     if emit is Output.CUDA:
         code: str | bytes = unit.header(names).text
         note_left_out(unit, names)
+    elif emit is Output.FATBIN:
+        code = fat_binary(unit, names, archs)
     else:
         code = pipeline.emit(emit, selected_kernels(unit, names))
     write_files({output: code.encode() if isinstance(code, str) else code})

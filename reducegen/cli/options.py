@@ -43,16 +43,25 @@ class Shared:
     strategy: Strategy
     tune: Tune
     fast_math: bool
+    lineinfo: bool
     device: DeviceName
 
     @staticmethod
-    def declare(parser: ArgumentParser) -> None:
+    def declare(parser: ArgumentParser, several_archs: bool = False) -> None:
+        """With `several_archs`, the command gets them as `archs`, and `arch` is left open."""
         add = parser.add_argument_group("shared options").add_argument
-        add("--arch", help="The target floor. Else REDUCEGEN_ARCH, else the GPU present, else sm_80.")
+        about_arch = "The target floor. Else REDUCEGEN_ARCH, else the GPU present, else sm_80."
+        if several_archs:
+            about_arch += " Repeat it for --emit fatbin."
+            add("--arch", dest="archs", action="append", default=[], metavar="ARCH", help=about_arch)
+            parser.set_defaults(arch=None)
+        else:
+            add("--arch", help=about_arch)
         add("-D", dest="define", action="append", metavar="NAME=VALUE", help="A type or constant, such as T=f32.")
         add("--strategy", **one_of(Strategy), default="auto", help="Force the plain tree, or redux.")
         add("--tune", **one_of(Tune), default="throughput", help="What to choose recipes for. Else throughput.")
         add("--fast-math", action="store_true", help="Allow fused multiply-adds and other orders.")
+        add("--lineinfo", action="store_true", help="Tie the PTX to the source's lines, for NVIDIA's tools.")
         add("--device", **one_of(DeviceName), default="auto", help="Where to run: auto is the GPU if there is one.")
 
     @classmethod
@@ -62,7 +71,8 @@ class Shared:
         return {**given, "shared": cls(**own)} if own else given
 
     def options(self) -> Options:
-        return Options(choose_target(self.arch, self.device), self.strategy, self.tune, self.fast_math)
+        target = choose_target(self.arch, self.device)
+        return Options(target, self.strategy, self.tune, self.fast_math, lineinfo=self.lineinfo)
 
     def unit(self, file: Path) -> Unit:
         params, options = read_params(assignments(self.define)), self.options()
@@ -70,13 +80,15 @@ class Shared:
             return Unit(Source.read(file), options, params, self.device)
 
 
-def declare_source(parser: ArgumentParser, help: str = "A .rk file.", *, is_optional: bool = False) -> None:
+def declare_source(
+    parser: ArgumentParser, help: str = "A .rk file.", *, is_optional: bool = False, several_archs: bool = False
+) -> None:
     """The file, which of its kernels, and how to compile them."""
     parser.add_argument("file", type=input_path, nargs="?" if is_optional else None, metavar="FILE", help=help)
     parser.add_argument(
         "--kernel", dest="names", action="append", default=[], metavar="NAME", help="Only the kernels named so."
     )
-    Shared.declare(parser)
+    Shared.declare(parser, several_archs)
 
 
 def declare_pairs(parser: ArgumentParser, help: str = "Dimensions, scalars or inputs: n=1000 x=in.npy") -> None:

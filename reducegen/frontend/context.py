@@ -59,6 +59,7 @@ class Context:
     frame: Frame
     block: tuple[int, int, int] | None = None  # known once the launch clauses are read
     is_block_known: bool = True  # not in an exported function that has no `block` clause
+    lineinfo: bool = False  # whether each operation's span says through which calls it came
     shared: list[Array] = field(default_factory=list)
     budget: Budget = field(default_factory=Budget)
     errors: ErrorList = field(default_factory=ErrorList)

@@ -10,6 +10,7 @@ from reducegen.errors import CompileError, LimitError, Span
 from reducegen.frontend.annotations import declared_type
 from reducegen.frontend.arguments import arrays_for_scalars, bind_arguments, defaulted_generics, with_scalars
 from reducegen.frontend.blocks import run_body
+from reducegen.frontend.call_chains import inlining
 from reducegen.frontend.calls import Call
 from reducegen.frontend.coercion import type_of
 from reducegen.frontend.context import Context, Frame
@@ -55,15 +56,16 @@ def call_function(function: Function, call: Call) -> Item:
         remaining = (element.item for element in elements)
         return invoke([Located(with_scalars(p.type, a.item, remaining), a.span) for p, a in pairs])
 
-    return each(arrays, call.span, one, pure=False) if arrays else invoke(arguments)
+    with inlining(cx, definition.name, call.span):
+        return each(arrays, call.span, one, pure=False) if arrays else invoke(arguments)
 
 
 def call_library(cx: Context, file: str, name: str, arguments: Sequence[Located], span: Span) -> Item:
     function = cx.library(file).names[name]
     assert isinstance(function, Function)
-    if not all(isinstance(argument.item, Value) for argument in arguments):
-        return _copy_or_inline(cx, function, arguments, (), span)
-    return _copy_or_inline(cx, function, arguments, (), span, _LIBRARY_TEMPLATES)
+    is_general = all(isinstance(argument.item, Value) for argument in arguments)
+    with inlining(cx, name, span):
+        return _copy_or_inline(cx, function, arguments, (), span, _LIBRARY_TEMPLATES if is_general else None)
 
 
 def _copy_or_inline(
@@ -78,7 +80,7 @@ def _copy_or_inline(
     parts = [leaf for argument in arguments for leaf in leaves(argument.item)]
     values = [part for part in parts if isinstance(part, Value)]
     if values and all(isinstance(part, Operand | Literal) for part in parts):
-        key = (function.definition, *(_key(given.item) for given in (*arguments, *generics)))
+        key = (function.definition, cx.lineinfo, *(_key(given.item) for given in (*arguments, *generics)))
         if key not in templates:
             templates[key] = _template(cx, function, arguments, generics, span)
         if template := templates[key]:
@@ -140,16 +142,12 @@ def _inline(
             run_body(cx, definition.body)
             return cx.read(result) if result else ()
     except CompileError as error:
-        if error.span and not _lies_in(error.span, span) and len(cx.callers) > cx.own_calls:
+        if error.span and not error.span.lies_in(span) and len(cx.callers) > cx.own_calls:
             error.notes.append((f"in this call of `{definition.name}`", span))
         raise
     finally:
         cx.frame = outer
         cx.callers.pop()
-
-
-def _lies_in(inner: Span, outer: Span) -> bool:
-    return inner.source is outer.source and inner.line == outer.line and 0 <= inner.column - outer.column < outer.length
 
 
 def always_returns(statement: tree.Statement | None) -> bool:

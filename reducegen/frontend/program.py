@@ -38,9 +38,10 @@ class Program:
         target: Target,
         read: Callable[[Path], Source] = Source.read,
         imports: dict[Path, Program | None] | None = None,
+        lineinfo: bool = False,
     ) -> None:
         """`imports` has each file that has been met, by its full path: None while it is still being read."""
-        self.source, self.target, self._read = source, target, read
+        self.source, self.target, self._read, self._lineinfo = source, target, read, lineinfo
         self.sources: list[Source] = []  # what each `import` read, in imported files too
         self.warnings: list[CompileWarning] = []  # from reading the file, and then from each translation
         self.imported_scope = Scope()  # not passed on to files that import this one
@@ -120,7 +121,7 @@ class Program:
     @contextmanager
     def _context(self, node: tree.Node) -> Iterator[Context]:
         b, library = Builder(node.span), partial(_math_library, target=self.target)
-        cx = Context(_RECURSION, self.target, library, b, Scope(self.scope), Frame.new(b))
+        cx = Context(_RECURSION, self.target, library, b, Scope(self.scope), Frame.new(b), lineinfo=self._lineinfo)
         yield cx
         self.warnings += {
             str(warning.span): warning for warning in cx.warnings

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from reducegen.ir.ops import Assumptions, Kernel, Mark, walk
 from reducegen.ir.plan import Site
 from reducegen.ir.verify import verify
@@ -31,7 +33,7 @@ def lower(kernel: Kernel, options: Options) -> tuple[Kernel, tuple[Site, ...]]:
     kernel = verify(expand_fp8_conversions(guard_edge_cases(expand_float_extremes(kernel)), options.target))
     kernel = place_shared_arrays(kernel, options.target)
     check_legality(kernel, options.target)
-    return kernel, sites
+    return replace(kernel, has_lineinfo=options.lineinfo), sites
 
 
 def specialise(kernel: Kernel, sites: tuple[Site, ...], assumptions: Assumptions) -> tuple[Kernel, tuple[Site, ...]]:

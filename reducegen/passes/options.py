@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import StrEnum, auto
 
+from reducegen.errors import CompileError
 from reducegen.ir.ops import Strategy
 from reducegen.targets import Target
 
@@ -21,3 +22,8 @@ class Options:
     tune: Tune = Tune.THROUGHPUT
     fast_math: bool = False
     prefer: str | None = None  # a recipe to take wherever it is legal, so that it can be measured and tested
+    lineinfo: bool = False
+
+    def __post_init__(self) -> None:
+        if self.lineinfo and self.target.backend != "nvptx":
+            raise CompileError(f"`lineinfo` is for NVIDIA's tools, and {self.target.name} has none")

@@ -60,7 +60,7 @@ def _matching_lanes(threads: Threads, value: Data) -> Data:
     masks = np.zeros(values.shape, np.uint64)
     for lane in range(threads.subgroup_size):
         masks |= ((values == values[:, :, lane, None]) & exists[:, :, lane, None]).astype(np.uint64) << np.uint64(lane)
-    return masks.reshape(masks.shape[0], -1)
+    return masks.reshape(len(masks), -1)
 
 
 def matrix_product(threads: Threads, left: Data, right: Data) -> list[Data]:

@@ -60,6 +60,23 @@ def test_the_ptx_holds_the_sources_own_assertions_and_is_proved(tmp_path):
     assert module.prove(strict=True).ok and emitted(module, "cubin")
 
 
+def test_the_steps_between_blocks_are_still_proved():
+    source = """kernel k(x: i32[n], y: out i32[1]) grid(n / 64) block(64) {
+        assert(x[global_id.x] >= 0);
+        y[0] = grid.reduce_add(x[global_id.x]);
+    }"""
+    assert reducegen.compile(source, "sm_80").prove(strict=True).ok
+
+
+def test_an_assertion_is_not_lost_in_a_constant_or_where_a_literal_is_widened():
+    scaled = 'fn scaled<T>(v: T, by: i32) -> T { assert(by > 0, "no scale"); return v * T(by); }'
+    kernel = "kernel k(y: out f64[1]) grid(1) block(1) { y[0] = scaled(0.5, thread_id.x); }"
+    with pytest.raises(CompileError, match="this assertion fails: no scale"):
+        reducegen.compile(f"{scaled} const C = scaled(1, 0); {kernel}")
+    with pytest.warns(reducegen.CompileWarning), pytest.raises(LaunchError, match="no scale"):
+        Runner("cpu", "sm_80").compile(scaled + kernel).k()
+
+
 def test_amd_traps_and_vulkan_checks_nothing():
     amd, vulkan = (reducegen.compile(SOURCE, arch) for arch in ("gfx942", "vulkan-32"))
     assert "s_trap 2" in amd.asm and amd.prove().ok and vulkan.prove().ok

@@ -13,7 +13,7 @@ from reducegen.backends.errors import cannot_spell
 from reducegen.backends.llvm import driver
 from reducegen.backends.llvm.emitter import KernelEmitter, Primitive
 from reducegen.backends.llvm.text import LOOP_LABEL, Typed, i32, llvm_type, suffix
-from reducegen.backends.nvptx import assertions, atomics, cluster, fp8
+from reducegen.backends.nvptx import assertions, atomics, cluster, fp8, lines
 from reducegen.backends.nvptx.faults import avoid_ptxas_faults
 from reducegen.ir.ops import (
     Assert,
@@ -29,6 +29,7 @@ from reducegen.ir.ops import (
     Mark,
     MatrixProduct,
     NativeReduce,
+    Op,
     Opcode,
     Order,
     PredicatedStore,
@@ -64,7 +65,15 @@ _LOOP_OR_DIVISION = re.compile(rf"\n{LOOP_LABEL}|= [su](?:div|rem) \w+ \S+, %")
 
 def to_ptx(llvm_ir: str, target: Target) -> str:
     assert target.ptx_version
-    features = "+ptx{}{}".format(*fp8.ptx_version(llvm_ir, target.ptx_version))
+    version = fp8.ptx_version(llvm_ir, target.ptx_version)
+    if not lines.has_notes(llvm_ir):
+        return _assemble(llvm_ir, target, version)
+    places = lines.Places()
+    return places.spelt_out(_assemble(places.numbered(llvm_ir), target, max(version, lines.LEAST_PTX)))
+
+
+def _assemble(llvm_ir: str, target: Target, version: tuple[int, int]) -> str:
+    features = "+ptx{}{}".format(*version)
     passes: driver.Passes = "full" if _LOOP_OR_DIVISION.search(llvm_ir) else "short"
     return avoid_ptxas_faults(driver.assemble(llvm_ir, NvptxEmitter.triple, target.name, features, passes))
 
@@ -80,6 +89,8 @@ class NvptxEmitter(KernelEmitter):
 
     def start(self) -> None:
         kernel, w = self.kernel, self.w
+        if kernel.has_lineinfo:
+            w.lines.insert(1, lines.note(kernel.span))
         if kernel.dynamic_shared_bytes:
             note = (
                 f"// reducegen: launch {kernel.name} with {kernel.dynamic_shared_bytes} bytes of dynamic shared memory"
@@ -99,6 +110,11 @@ class NvptxEmitter(KernelEmitter):
         cluster = f' "nvvm.cluster_dim"="{self.kernel.cluster},1,1"' if self.kernel.cluster > 1 else ""
         occupancy = f' "nvvm.minctasm"="{self.kernel.occupancy}"' if self.kernel.occupancy else ""
         return f'"nvvm.reqntid"="{",".join(map(str, self.kernel.block))}"{cluster}{occupancy}'
+
+    def operation(self, op: Op, operands: list[Typed]) -> Sequence[Typed]:
+        if self.kernel.has_lineinfo:
+            self.w.lines.append(lines.note(op.span))
+        return super().operation(op, operands)
 
     def compute(self, op: Compute, operands: list[Typed]) -> Typed:
         w, type = self.w, op.results[0].type

@@ -7,7 +7,7 @@ from reducegen.frontend.coercion import coerce_scalar
 from reducegen.frontend.context import Context
 from reducegen.frontend.items import Item, Located, Registers
 from reducegen.grammar import tree
-from reducegen.ir.ops import TRUE, Assert, Operand
+from reducegen.ir.ops import FALSE, TRUE, Assert, Operand
 from reducegen.ir.types import BOOL
 
 _USAGE = 'call it as `assert(i < n)` or `assert(i < n, "message")`'
@@ -26,6 +26,8 @@ def emit_assert(cx: Context, node: tree.Call) -> Item:
     holds: Operand = TRUE
     for element in given.item.elements if isinstance(given.item, Registers) else [given.item]:
         holds = b.and_(coerce_scalar(cx, Located(element, given.span), BOOL), holds)
+    if holds == FALSE and cx.block is None:  # in a constant or a size, where no thread would meet it
+        raise CompileError("this assertion fails" + f": {text}" * bool(text), node.span)
     if holds != TRUE:
         line = given.span.source.text.split("\n")[given.span.line - 1]
         message = text or line[given.span.column - 1 :][: given.span.length]

@@ -64,4 +64,6 @@ class Assert(Operation):
     problem: str  # what that thread does, as in "divides an integer by zero"
     message: str | None = None  # of the source's own `assert`, for a GPU to stop with
 
-    effects: ClassVar = Effect.MAY_FAULT | Effect.OBSERVED
+    @property
+    def effects(self) -> Effect:
+        return Effect.MAY_FAULT | Effect.OBSERVED | (Effect.NONE if self.message is None else Effect.WRITES)

@@ -49,6 +49,7 @@ class Kernel:
     # Whether an integer division by zero or of the lowest by -1, and a shift by the width or more, are undefined.
     # The passes set this, once they have guarded each one.
     is_guarded: bool = False
+    has_lineinfo: bool = False  # whether its code is to say which line of the source each instruction comes from
     dynamic_shared_bytes: int = 0  # if any, the launch supplies them, and they hold every shared array but scratch
     largest_grid: tuple[int, int, int] = LARGEST_GRID  # less, if an index that guards a collective may then wrap
 

@@ -28,6 +28,13 @@ class _Gpu(Protocol):
     context: Context
 
 
+def _load(image: bytes) -> Any:
+    if b"\t.loc\t" not in image:
+        return driver.call("cuModuleLoadData", image)
+    keep_lines = driver.bindings().CUjit_option.CU_JIT_GENERATE_LINE_INFO
+    return driver.call("cuModuleLoadDataEx", image, 1, [keep_lines], [1])
+
+
 class Function:
     """Its module is unloaded with it."""
 
@@ -43,7 +50,7 @@ class Function:
         """`parameters` are their types, or how many there are if each is given as its bits."""
         self._context = context = gpu.context
         with context.beside_captures():
-            module = driver.call("cuModuleLoadData", image + b"\0")
+            module = _load(image + b"\0")
             weakref.finalize(self, context.release, "cuModuleUnload", module).atexit = False
             self.handle = driver.call("cuModuleGetFunction", module, name.encode())
             if shared_bytes:
