@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from reducegen.ir.ops import Atomic, AtomicOperator, Opcode
+from reducegen.ir.ops import AtomicOperator, Opcode
+from reducegen.ir.types import BY_DTYPE_NAME
 from reducegen.sim.scalars import Data, bits_of, compute
 
 _UFUNCS = {
@@ -21,11 +22,11 @@ _SIGNS = {"min": np.logical_or, "max": np.logical_and}
 _FEW_THREADS = 8
 
 
-def apply_atomic(op: Atomic, flat: Data, offsets: Data, operands: Sequence[Data]) -> Data:
+def apply_atomic(operator: AtomicOperator, flat: Data, offsets: Data, operands: Sequence[Data]) -> Data:
     """Updates the elements at these offsets, one thread after the other, and gives what each found."""
-    if op.operator == "cas" and flat.dtype.kind == "f":
-        return apply_atomic(op, bits_of(flat), offsets, [*map(bits_of, operands)]).view(flat.dtype)
-    operator, type, (*expected, values) = op.operator, op.array.element, operands
+    if operator == "cas" and flat.dtype.kind == "f":
+        return apply_atomic(operator, bits_of(flat), offsets, [*map(bits_of, operands)]).view(flat.dtype)
+    type, (*expected, values) = BY_DTYPE_NAME[flat.dtype.name], operands
     order = np.argsort(offsets, kind="stable")
     _, starts, counts = np.unique(offsets[order], return_index=True, return_counts=True)
     found = np.empty_like(values)

@@ -104,7 +104,7 @@ class Memory:
         threads, access, storage = self.threads, Access(op, indices, mask), self.storage[op.array]
         elements, offsets = self._locate_active(access, 1, Verb.UPDATE)
         given, before = [threads.among(operand, mask) for operand in operands], bits_of(storage.buffer.flat)[offsets]
-        found = apply_atomic(op, storage.buffer.flat, offsets, given)
+        found = apply_atomic(op.operator, storage.buffer.flat, offsets, given)
         visit = self._visit(access, _atomic(Verb.UPDATE, op), elements)
         self._synchronise(op, visit, bits_of(found) == bits_of(given[0]) if op.operator == "cas" else True)
         self.races.check(visit)
