@@ -68,7 +68,9 @@ def nvcc(source, folder, *flags):
     """Its status, and all that it said. What it made is `folder/made`."""
     (folder / "source.cu").write_text(source, encoding="utf-8")
     warnings = "-Xcompiler", "-Wall,-Wextra", "-Wreorder"
-    return _finish(_tool("nvcc"), "-std=c++17", *warnings, *flags, "-o", folder / "made", folder / "source.cu")
+    status, said = _finish(_tool("nvcc"), "-std=c++17", *warnings, *flags, "-o", folder / "made", folder / "source.cu")
+    print(said)
+    return status, said
 
 
 def nvrtc(source, arch, *flags, names=()):

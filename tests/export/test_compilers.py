@@ -7,6 +7,7 @@ import pytest
 import every_operation
 import reducegen
 from cuda_builds import nvcc, nvrtc
+from reducegen.errors import Source
 from reducegen.proof.census import census
 from reducegen.ptx import Instruction, parse_ptx
 from support import cli, per_thread
@@ -33,7 +34,7 @@ _CPP = {"u32": "unsigned", "u64": "unsigned long long", "f32": "float", "f64": "
 def censuses(ptx):
     return {
         function.name: census(each for each in function.body if isinstance(each, Instruction))
-        for function in parse_ptx(ptx).functions
+        for function in parse_ptx(Source("k.ptx", ptx)).functions
     }
 
 

@@ -152,7 +152,7 @@ inline unsigned __ballot_sync(unsigned, bool flag) { return simulated::matching(
 inline int __any_sync(unsigned, bool flag) { return simulated::matching(flag, true) != 0; }
 inline int __all_sync(unsigned, bool flag) { return simulated::matching(flag, false) == 0; }
 inline unsigned __match_any_sync(unsigned, unsigned long long value) { return simulated::matching(value, value); }
-inline void __assertfail(const char* message, const char* file, unsigned line, const char* function, size_t) {
+extern "C" inline void __assertfail(const char* message, const char* file, unsigned line, const char* function, size_t) {
   fprintf(stderr, "%s:%u: %s: Assertion `%s` failed.\n", file, line, function, message);
   simulated::stop(cudaErrorAssert);
 }

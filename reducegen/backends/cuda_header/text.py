@@ -31,11 +31,11 @@ _TAKEN = re.compile(
 _HEAD = """\
 #ifndef __CUDACC_RTC__
 #include <bitset>
-#include <cassert>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
 #include <cuda_runtime.h>
+extern "C" __device__ void __assertfail(const char*, const char*, unsigned, const char*, size_t);
 #endif
 struct __half;
 struct __nv_bfloat16;
