@@ -5,7 +5,7 @@ PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
 LANES ?= 4 8 16
 VULKAN_TESTS ?= tests/passes/test_portable_collectives.py tests/ops/test_portable_library.py
 
-.PHONY: demo test frameworks test-frameworks test-vulkan lint clean
+.PHONY: demo test frameworks test-frameworks test-headers test-vulkan lint clean
 
 demo: $(VENV)/.installed
 	$(BIN)/reducegen prove examples/warp_sum.rk --arch sm_80 --expect redux
@@ -15,11 +15,15 @@ demo: $(VENV)/.installed
 	$(BIN)/reducegen run examples/warp_sum.rk x=build/x.npy
 
 test: $(VENV)/.installed
-	$(PYTEST) --ignore tests/frameworks
+	$(PYTEST) --ignore tests/frameworks --ignore tests/export
 
 # torch's and JAX's compilers and transforms.
 test-frameworks: frameworks
 	$(PYTEST) tests/frameworks
+
+# The CUDA C++ headers, under nvcc and NVRTC, and on a GPU that g++ simulates.
+test-headers: $(VENV)/.installed
+	$(PYTEST) tests/export
 
 # With these, `make test` also runs the tests on torch, JAX and Arrow arrays.
 frameworks: $(VENV)/.installed

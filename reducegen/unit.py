@@ -143,6 +143,10 @@ class Unit:
 
     def header(self, names: Sequence[str] = ()) -> Header:
         """With the kernels named, or all that need no more parameters."""
+        if (target := self.options.target).backend != "nvptx":
+            raise CompileError(f"a CUDA header cannot serve {target.name}", hint="choose an NVIDIA target")
+        if self.options.lineinfo:
+            raise CompileError("a CUDA header has no `.rk` lines", hint="give nvcc `-lineinfo`, for the header's own")
         for name in set(names) - self.signatures.keys():
             raise CompileError(self.no_such_kernel(name))
         closed = [name for name in self.signatures if name not in self.open_kernels]

@@ -38,7 +38,8 @@ cudaError_t start(void (*kernel)(Parameters...), unsigned blocks, dim3 block, Ar
 
 extern "C" int run(int which, int count, void** host, size_t* bytes) {
   void* a[256];
-  for (int at = 0; at < count; at++) cudaMalloc(&a[at], bytes[at]), cudaMemcpy(a[at], host[at], bytes[at], cudaMemcpyDefault);
+  for (int at = 0; at < count; at++)
+    cudaMalloc(&a[at], bytes[at]), cudaMemcpy(a[at], host[at], bytes[at], cudaMemcpyDefault);
   cudaError_t error = cudaSuccess;
   switch (which) { CASES }
   const cudaError_t later = cudaDeviceSynchronize();

@@ -12,10 +12,12 @@ from reducegen.targets import find_target
 
 
 def for_first_arch(shared: Shared, archs: list[str], emit: str | None) -> Shared:
-    """Only a fat binary holds code for more."""
+    """Only a fat binary and a header hold code for more."""
     first = archs[0] if archs else None
     others = [arch for arch in archs if find_target(arch) != find_target(archs[0])]
-    if others and emit != "fatbin":
+    if emit == "cuda":  # it serves every floor, so only another vendor's target matters: that is refused
+        first = next((arch for arch in archs if find_target(arch).backend != "nvptx"), first)
+    elif others and emit != "fatbin":
         kind = f"`--emit {emit}`" if emit else "the target's own code"
         raise UsageError(
             f"argument --arch: given as both `{first}` and `{others[0]}`, but {kind} takes one; "

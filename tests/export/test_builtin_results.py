@@ -74,7 +74,9 @@ class Case:
                       [[maybe_unused]] bool* head) {{
               {"reducegen::block::turns turns;" * turns}
               const int rank = threadIdx.x + blockDim.x * threadIdx.y;
-              for (int round = 0; round < 3; round++) {{ const int t = (blockIdx.x * 3 + round) * {self.threads} + rank; {step} }}
+              for (int round = 0; round < 3; round++) {{
+                const int t = (blockIdx.x * 3 + round) * {self.threads} + rank; {step}
+              }}
             }}\n"""
 
     @property

@@ -18,7 +18,10 @@ export fn ragged(v: f16) -> f16 block(70) { return block.reduce_all_add(v); }
 export fn unfused(new: f32, v1: f32, rg: f32) -> f32 { return new * v1 + rg; }
 """
 CALLERS = """
-__global__ void best(float* x, int* i) { auto [v, at] = warp_argmax(x[threadIdx.x], i[threadIdx.x]); x[threadIdx.x] = v, i[threadIdx.x] = at; }
+__global__ void best(float* x, int* i) {
+  auto [v, at] = warp_argmax(x[threadIdx.x], i[threadIdx.x]);
+  x[threadIdx.x] = v, i[threadIdx.x] = at;
+}
 __global__ void recur(unsigned* a, unsigned* b) {
   for (int t = threadIdx.x + 16 * threadIdx.y; t < 3 * 96; t += 96) b[t] = recurrence({a[t], b[t]})._1;
 }
@@ -121,6 +124,20 @@ def test_a_kernel_may_call_an_exported_function():
     source = SOURCE + "kernel k(x: inout f16[70]) grid(1) block(70) { x[thread_id.x] = ragged(x[thread_id.x]); }"
     reducegen.compile(source, device="cpu").k(x := np.ones(70, "f2"))
     assert (x == 70).all()
+
+
+def test_a_header_serves_every_nvidia_floor_and_nothing_else(tmp_path):
+    (file := tmp_path / "k.rk").write_text(SOURCE)
+    command = "compile", file, "--emit", "cuda", "--arch", "sm_75"
+    assert cli(*command, "--arch", "sm_90").out == reducegen.compile(file).cuda
+    assert "cannot serve gfx942" in cli(*command, "--arch", "gfx942").err
+    assert "`-lineinfo`" in cli(*command, "--lineinfo").err
+
+
+def test_kernels_may_have_the_names_of_the_modules_members():
+    source = "kernel cuda(x: out i32[1]) grid(1) block(1) { x[0] = 1; }"
+    module = reducegen.compile(source + source.replace("cuda", "numba"), device="cpu")
+    assert module.cuda().tolist() == module.numba().tolist() == [1]
 
 
 def test_the_command_binds_types_and_gives_the_librarys_text(tmp_path):
