@@ -49,6 +49,9 @@ class Collectives(Expressions):
     def collective(self, type: Scalar, level: Level, at: Place) -> Code | None:
         if at.reach is Level.THREAD or level > min(at.reach, Level.BLOCK):
             return None
+        if at.reach >= Level.BLOCK and self.chance(0.06):
+            value, rank = self.expression(type, Level.THREAD, at), self.expression(self.integer_type(), Level.BLOCK, at)
+            return code("block.broadcast($, $)", value, rank, type=type)
         if level is not Level.BLOCK and self.chance(0.3):
             return self._raw(type, level, at)
         shape = self.shape(at) if level is Level.THREAD else Shape(level.name.lower(), "reduce_all")
@@ -109,6 +112,9 @@ class Collectives(Expressions):
         return code(f"{shape.scope}.{shape.kind}{suffix}({form})", *values)
 
     def _raw(self, type: Scalar, level: Level, at: Place) -> Code:
+        if level is Level.THREAD and self.chance(0.1):  # of integers, since it would see a NaN's payload
+            matched = self.expression(self.integer_type(), Level.THREAD, at)
+            return code(f"{type}(subgroup.match_any($))", matched, type=type)
         if self.chance(0.4):
             vote = self.random.choice(["ballot", "ballot", "any", "all"])
             return code(f"{type}(subgroup.{vote}($))", self.expression(BOOL, Level.THREAD, at), type=type)

@@ -215,11 +215,13 @@ class Statements(Collectives):
     def _atomic(self, at: Place) -> Statement:
         has_f64 = Feature.ATOMIC_F64 in self.target.features
         type = self.any_type(lambda type: type.bits >= 32 and (has_f64 or type is not F64))
-        if type.is_integer and self.chance(0.5):  # many threads at one place, where the order cannot matter
-            operator = self.random.choice(ATOMIC_OPERATORS)
+        if self.chance(0.5):  # many threads at one place, where the order cannot matter
+            operator = self.random.choice(ATOMIC_OPERATORS if type.is_integer else ("min", "max"))
             place = f"a_{type}[{ATOMIC_OPERATORS.index(operator)}, rank() % 3]"
             return code(f"atomic_{operator}({place}, $);", self._value(type, at)), []
-        operator = self.random.choice(["add", "exchange", *[*ATOMIC_OPERATORS, "cas", "cas"] * type.is_integer])
+        operator = self.random.choice(
+            ["add", "exchange", *([*ATOMIC_OPERATORS, "cas", "cas"] if type.is_integer else ["min", "max"])]
+        )
         self.rows[type] += 1
         name, values = self.fresh("v"), [self._value(type, at) for _ in range(1 + (operator == "cas"))]
         form = f"let {name} = atomic_{operator}(y_{type}[{self.rows[type] - 1}, at], {listed(len(values))});"
