@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cache
 from importlib import import_module
+from inspect import signature
 from itertools import count
 from typing import Any
 
@@ -32,11 +34,14 @@ def numba_source(header: Header, name: str) -> tuple[str, str]:
     for scalar in _scalars((shapes, export.result)):
         if scalar.is_narrow_float:
             raise CompileError(f"Numba cannot pass {scalar} to or from `{name}`", export.kernel.span, hint="use f32")
-    call = f"{name}({', '.join(built(shape, names) for shape in shapes)})"
+    call = f"::{name}({', '.join(built(shape, names) for shape in shapes)})"
     result = f"{public_type(export.result)}* result" if export.result != () else "void*"
     listed = ", ".join([result, *(f"{public_type(scalar)} a{at}" for at, scalar in enumerate(scalars))])
     body = f"{'*result = ' * (export.result != ())}{call}; return 0;"
-    return symbol, f'{header.text}\nextern "C" __device__ int {symbol}({listed}) {{ {body} }}\n'
+    # Or the linker would take a function of the same name from another file for this one.
+    head = f"REDUCEGEN_DEVICE {public_type(export.result)} {name}("
+    text = header.text.replace(f"\n{head}", f"\nstatic {head}")
+    return symbol, f'{text}\nextern "C" __device__ int {symbol}({listed}) {{ {body} }}\n'
 
 
 def numba_function(header: Header, name: str) -> Any:
@@ -44,7 +49,9 @@ def numba_function(header: Header, name: str) -> Any:
     try:
         cuda, types = import_module("numba.cuda"), import_module("numba").types
     except ImportError:
-        raise CompileError("`numba` needs Numba's CUDA target", hint="install `numba-cuda`") from None
+        cuda = None
+    if cuda is None or "link" not in signature(cuda.declare_device).parameters:  # as in the one that Numba comes with
+        raise CompileError("`numba` needs NVIDIA's CUDA target for Numba", hint="install `numba-cuda`")
 
     def numba_type(shape: Shape) -> Any:
         if isinstance(shape, Scalar):
@@ -52,5 +59,11 @@ def numba_function(header: Header, name: str) -> Any:
         return types.BaseTuple.from_types([*map(numba_type, shape)]) if shape else types.void
 
     export: Export = header.exports[name]
-    signature = numba_type(export.result)(*(numba_type(shape) for _, shape in export.parameters))
-    return cuda.declare_device(symbol, signature, link=cuda.CUSource(source))
+    return _declared(symbol, numba_type(export.result)(*(numba_type(shape) for _, shape in export.parameters)), source)
+
+
+@cache
+def _declared(symbol: str, types: Any, source: str) -> Any:
+    """Once, since a kernel that links a source twice has its symbol twice."""
+    cuda = import_module("numba.cuda")
+    return cuda.declare_device(symbol, types, link=cuda.CUSource(source, name=f"{symbol}.cu"))
