@@ -23,6 +23,7 @@ test-frameworks: frameworks
 
 # The CUDA C++ headers, under nvcc and NVRTC, and on a GPU that g++ simulates.
 test-headers: $(VENV)/.installed
+	$(BIN)/pip install --quiet --requirement .ci/headers.txt
 	$(PYTEST) tests/export
 
 # With these, `make test` also runs the tests on torch, JAX and Arrow arrays.

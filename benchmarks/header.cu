@@ -27,7 +27,7 @@ struct WithCub {
 struct WithHeader {
   DEV float sum(float v) { return reducegen::block::reduce_all_add<256>(v); }
   DEV float max(float v) { return reducegen::block::reduce_all_max<256>(v); }
-  DEV Arg argmax(Arg v) { return as_arg(reducegen::block::reduce_argmax<256>(v.v, v.i)); }
+  DEV Arg argmax(Arg v) { return as_arg(reducegen::block::reduce_argmax<256>(v.v, v.i, reducegen::block::synced{})); }
 };
 struct WithTurns {
   reducegen::block::turns turns;

@@ -22,6 +22,8 @@ CPP_TYPES |= {"f8e4m3fn": "__nv_fp8_e4m3", "f8e5m2": "__nv_fp8_e5m2"}
 _PTX_IN_CPP = {
     r'asm\(text " %0, %1;".*?\);': "r = simulated::unary<To>(text, a);",
     r'asm\(text " %0, %1, %2;".*?\);': "r = simulated::binary(text, a, b);",
+    r'asm\("{ .reg .pred p; " text.*?\)\);': "r = simulated::test(text, a, b);",
+    r'asm\("fma.rn.f32.*?\)\);': "r = std::fma(a, b, c);",
     r'asm volatile\("redux.*?\)\);': "r = simulated::redux(text, a);",
     r'asm\("mov.u32 %0, %%laneid;".*?\);': "r = simulated::lane();",
     r'asm volatile\("atom.add.noftz.*?"memory"\);': "r = at->bits; *at = to_##T(to_f32(*at) + to_f32(value));",

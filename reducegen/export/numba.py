@@ -38,10 +38,7 @@ def numba_source(header: Header, name: str) -> tuple[str, str]:
     result = f"{public_type(export.result)}* result" if export.result != () else "void*"
     listed = ", ".join([result, *(f"{public_type(scalar)} a{at}" for at, scalar in enumerate(scalars))])
     body = f"{'*result = ' * (export.result != ())}{call}; return 0;"
-    # Or the linker would take a function of the same name from another file for this one.
-    head = f"REDUCEGEN_DEVICE {public_type(export.result)} {name}("
-    text = header.text.replace(f"\n{head}", f"\nstatic {head}")
-    return symbol, f'{text}\nextern "C" __device__ int {symbol}({listed}) {{ {body} }}\n'
+    return symbol, f'{header.text}\nextern "C" __device__ int {symbol}({listed}) {{ {body} }}\n'
 
 
 def numba_function(header: Header, name: str) -> Any:

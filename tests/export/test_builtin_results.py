@@ -179,6 +179,7 @@ def test_shuffles_votes_and_broadcasts(machine, builtin_header, tmp_path):
         "block::broadcast<96>(v, -1)": x[95],
         "block::broadcast<96>(v, 5, turns)": x[5],
     }
+    expected["block::reduce_all_add<96>((__syncthreads(), v), reducegen::block::synced{})"] = x.sum()
     for type in ("char", "short", "float", "long"):
         expected[f"subgroup::match_any({type}(v))"] = by_warp(warps[:, :, None] == warps[:, None])
     stores = "".join(f"y[{at} * 96 + threadIdx.x] = reducegen::{call};" for at, call in enumerate(expected))

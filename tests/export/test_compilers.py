@@ -88,6 +88,12 @@ def test_each_floor_gets_the_instructions_of_its_rk_kernel(spelling, floor, buil
     assert ("redux.max.f32" in found["k3"]) == (floor == "sm_100f")
 
 
+def test_a_call_that_is_synced_takes_one_barrier(builtin_header):
+    call = "reducegen::block::reduce_add<256>(x[threadIdx.x], reducegen::block::synced{})"
+    ptx, _ = nvrtc(builtin_header() + f'extern "C" __global__ void k(int* x) {{ *x = {call}; }}', "compute_80")
+    assert censuses(ptx)["k"]["barrier"] == 1
+
+
 @pytest.mark.parametrize(("floor", "path"), [("sm_75", "shuffle"), ("sm_80", "redux")])
 def test_prove_gates_a_kernel_that_includes_the_header(floor, path, builtin_header, tmp_path):
     kernel = "__global__ void k(int* x) { x[threadIdx.x] = reducegen::subgroup::reduce_all_add(x[threadIdx.x]); }"
@@ -113,11 +119,23 @@ def test_nvrtc_takes_the_debug_checks(builtin_header, exported):
 @pytest.mark.parametrize("floor", ["75", "90"])
 def test_every_operation_builds(floor, tmp_path):
     header = reducegen.compile(every_operation.source(), device="cpu").cuda
-    names = re.findall(r"^cudaError_t launch_(\w+)", header, re.MULTILINE)
+    names = re.findall(r"^static cudaError_t launch_(\w+)", header, re.MULTILINE)
     ptx, log = nvrtc(header, f"compute_{floor}", names=[f"{name}<>" for name in names])
     assert (log, ptx and ptx.count(".entry")) == ("", len(names))
     uses = "".join(f"auto* use_{name} = launch_{name}<>;\n" for name in names)
     assert nvcc(header + uses, tmp_path, "-c", f"-arch=sm_{floor}") == (0, "")
+
+
+def test_no_result_depends_on_whether_the_build_flushes_subnormals(builtin_header):
+    """These give the same result for a subnormal as for 0."""
+    harmless = r"\.approx\.|setp\.(nan|num)\.|cvt\.r[zn]i\.|setp\.neu?\.ftz\.f32\s+%p\d+, (%\w+), \2;"
+    harmless += r"|setp\S+\s+%p\d+, %\w+, 0f[3-7B-F]\w{7};"  # beside a constant of 1e-9 or more
+    header = reducegen.compile(every_operation.scalars("f32") + every_operation.scalars("f64"), device="cpu").cuda
+    source = header + builtin_header() + callers(builtin) + "__global__ void own(float* x) { x[0] += x[1]; }"
+    ptx, _ = nvrtc(source, "compute_80", "--ftz=true", names=["scalars_f32<>", "scalars_f64<>"])
+    ptx = re.sub(r"cvt\.rn\.f32\.u64\s+(%\w+), %\w+;\s+setp\S+\s+%p\d+, \1,.*", "", ptx)  # beside the largest u64
+    flushing = [line.split()[0] for line in ptx.splitlines() if ".ftz" in line and not re.search(harmless, line)]
+    assert flushing == ["add.ftz.f32"]  # that of `own`
 
 
 def test_a_kernel_that_an_old_floor_lacks_fails_only_where_it_is_used(tmp_path):

@@ -129,6 +129,9 @@ def test_every_example_builds_with_no_warning(tmp_path):
         params = {"T": "bf16", "COLS": 1024} if path.stem == "softmax" else {}
         module = reducegen.compile(path, device="cpu", arch="sm_90", params=params)
         (tmp_path / f"{path.stem}.cuh").write_text(module.cuda, encoding="utf-8")
-        names = [line.split("(")[0].split()[-1] for line in module.cuda.splitlines() if line.startswith("cudaError_t")]
+        names = [
+            line.split("(")[0].split()[-1] for line in module.cuda.splitlines() if line.startswith("static cudaError_t")
+        ]
+        assert names
         includes += [f'#include "{path.stem}.cuh"', *(f"auto* use_{name} = {name}<>;" for name in names)]
     assert nvcc("\n".join(includes), tmp_path, "-c", "-arch=sm_90") == (0, "")

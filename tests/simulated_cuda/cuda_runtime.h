@@ -116,8 +116,12 @@ template <class T> T binary(std::string_view text, T a, T b) {
   if constexpr (T(0.5) == 0) {
     if (has(text, "add")) return T(unsigned(a) + unsigned(b));
     if (has(text, ".b32")) return has(text, "and") ? a & b : has(text, "xor") ? a ^ b : a | b;
-  } else if (a != a || b != b) return has(text, "NaN") ? a + b : a != a ? b : a;
+  } else if (has(text, ".rn.")) return has(text, "add") ? a + b : has(text, "sub") ? a - b : has(text, "mul") ? a * b : a / b;
+  else if (a != a || b != b) return has(text, "NaN") ? a + b : a != a ? b : a;
   return (a == b ? std::signbit(a) : a < b) == has(text, "min") ? a : b;
+}
+inline bool test(std::string_view text, float a, float b) {
+  return has(text, ".eq.") ? a == b : has(text, ".neu.") ? a != b : has(text, ".lt.") ? a < b : a <= b;
 }
 template <class T> T redux(std::string_view text, T value) {
   if (__CUDA_ARCH__ < (has(text, "f32") ? 1000 : 800)) stop(cudaErrorLaunchFailure);
@@ -134,7 +138,10 @@ template <class To, class From> To unary(std::string_view text, From a) {
     std::frexp(a, &exponent);
     const int unit = std::max(exponent, -125) - 8;
     return a != a ? 0x7fff : bits<unsigned>(float(std::ldexp(std::nearbyint(std::ldexp(double(a), -unit)), unit))) >> 16;
-  } else if (has(text, "ex2")) return std::exp2(a);
+  } else if (has(text, "f64")) return To(a);
+  else if (has(text, "cvt")) return has(text, "rmi") ? std::floor(a) : std::ceil(a);
+  else if (!has(text, "approx")) return has(text, "neg") ? -a : has(text, "abs") ? std::fabs(a) : std::sqrt(a);
+  else if (has(text, "ex2")) return std::exp2(a);
   else return has(text, "lg2") ? std::log2(a) : has(text, "rcp") ? 1 / a : has(text, "rsqrt") ? 1 / std::sqrt(a) : has(text, "sin") ? std::sin(a) : std::cos(a);
 }
 template <class T> T exchange(T* at, T value) { const T old = *at; *at = value; return old; }
@@ -170,7 +177,7 @@ inline int __clzll(long long a) { return a ? __builtin_clzll(a) : 64; }
 ROUNDED(__f, float)
 ROUNDED(__d, double)
 #define ATOMIC(name, result) template <class T> T atomic##name(T* at, T value) { return simulated::exchange<T>(at, result); }
-ATOMIC(Add, *at + value)
+ATOMIC(Add, T(0.5) == 0 ? T(simulated::u64(*at) + simulated::u64(value)) : *at + value)
 ATOMIC(Min, std::min(*at, value))
 ATOMIC(Max, std::max(*at, value))
 ATOMIC(And, *at & value)

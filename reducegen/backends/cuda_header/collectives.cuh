@@ -6,6 +6,10 @@ struct turns {
   REDUCEGEN_DEVICE turns() { __syncthreads(); }
   turns(const turns&) = delete;
 };
+
+// As the last argument, it saves that barrier too. It promises that the kernel has made no block call yet, or none
+// since its last `__syncthreads()`.
+struct synced {};
 }  // namespace block
 
 namespace detail {
@@ -77,6 +81,7 @@ template <class T, int SLOTS, int PART> REDUCEGEN_DEVICE T* scratch(int turn) {
   return reinterpret_cast<T*>(bytes + turn * room);
 }
 REDUCEGEN_DEVICE no_turn take_turn() { __syncthreads(); return {}; }  // the call before may still be reading
+REDUCEGEN_DEVICE no_turn take_turn(block::synced) { return {}; }
 REDUCEGEN_DEVICE int take_turn(block::turns& turns) { return turns.turn ^= 1; }
 
 // `first` is a multiple of N.

@@ -71,6 +71,7 @@ def built(shape: Shape, leaves: Iterator[str]) -> str:
 
 
 def device_function(export: Export, arms: Sequence[Arm], fast_math: bool) -> str:
+    """It is static, or a linker would take another file's function of the same name for it."""
     name, newest = public_name(export.kernel.name, export.kernel.span), arms[0].kernel
     assert isinstance(newest, Kernel)
     parameters = [(local_name(each), shape) for each, shape in export.parameters]
@@ -106,7 +107,7 @@ def device_function(export: Export, arms: Sequence[Arm], fast_math: bool) -> str
     listed = ", ".join(f"[[maybe_unused]] {public_type(shape)} {each}" for each, shape in parameters)
     lines = [f"// The caller must ensure that {wanted}." if wanted else "// Any thread may call it."]
     lines += [
-        f"REDUCEGEN_DEVICE {public_type(export.result)} {name}({listed}) {{",
+        f"[[maybe_unused]] static REDUCEGEN_DEVICE {public_type(export.result)} {name}({listed}) {{",
         f"  {alias()}",
         *[f"  rg::{check};"] * bool(check),
     ]
@@ -190,5 +191,8 @@ def global_function(arms: Sequence[Arm], fast_math: bool) -> str:
 
     listed = ",\n    ".join(map(declared, kernel.launch_parameters, parameter_names(kernel).values()))
     bounds = f"{kernel.threads}{f', {kernel.occupancy}' * bool(kernel.occupancy)}"
-    head = ["template <int unused = 0>", f"__global__ void __launch_bounds__({bounds}) {name}(\n    {listed}) {{"]
+    head = [
+        "template <int unused = 0>",
+        f"static __global__ void __launch_bounds__({bounds}) {name}(\n    {listed}) {{",
+    ]
     return "\n".join([*head, f"  {alias()}", *by_floor([(arm.condition, body(arm)) for arm in arms]), "}\n"])

@@ -62,7 +62,7 @@ def launcher(kernel: Kernel) -> str:
     head = [
         f"// Launches `{kernel.name}` on row-major arrays. One that is written must not overlap another.",
         "template <int unused = 0>",
-        f"cudaError_t launch_{kernel.name}({listed}) {{",
+        f"static cudaError_t launch_{kernel.name}({listed}) {{",
     ]
     uses_prelude = any("rg::" in line for line in p.lines)
     return "\n".join(["#ifndef __CUDACC_RTC__", *head, *[f"  {alias()}"] * uses_prelude, *p.lines, "}", "#endif\n"])

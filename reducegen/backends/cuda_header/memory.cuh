@@ -9,10 +9,10 @@ template <class T> REDUCEGEN_DEVICE auto* as_bits(T* at) {
 
 // The GPU's own add flushes subnormals in global memory, so a tiny addend goes by compare-and-swap.
 REDUCEGEN_DEVICE f32 exact_atomic_add(f32* at, f32 value) {
-  if (!(fabsf(value) < 0x1p-101f)) return atomicAdd(at, value);
+  if (!(::fabsf(value) < 0x1p-101f)) return atomicAdd(at, value);
   u32 old = atomic_load(as_bits(at));
   while (true) {
-    const u32 found = atomicCAS(as_bits(at), old, bitcast<u32>(__fadd_rn(bitcast<f32>(old), value)));
+    const u32 found = atomicCAS(as_bits(at), old, bitcast<u32>(fadd(bitcast<f32>(old), value)));
     if (found == old) return bitcast<f32>(old);
     old = found;
   }
@@ -24,7 +24,7 @@ template <class T, class Round> REDUCEGEN_DEVICE T add_in_word(T* at, T value, R
   u32* const word = reinterpret_cast<u32*>(at - shift / 16u);
   for (u32 old = atomic_load(word);;) {
     const T own = bitcast<T>(u16(old >> shift));
-    const u32 sum = round(__fadd_rn(to_f32(own), to_f32(value)));
+    const u32 sum = round(fadd(to_f32(own), to_f32(value)));
     const u32 found = atomicCAS(word, old, (old & ~(0xffffu << shift)) | sum << shift);
     if (found == old) return own;
     old = found;

@@ -74,7 +74,8 @@ template <class T> REDUCEGEN_BOTH T leading_zeros(T a) {
 
 // Cuts towards zero and saturates, and NaN gives 0.
 template <class To, class From> REDUCEGEN_BOTH To to_integer(From value, To lowest, To highest) {
-  return value != value ? To(0) : value <= From(lowest) ? lowest : value >= From(highest) ? highest : To(value);
+  const From low = lowest ? From(lowest) : From(-1);  // not 0, which --ftz=true would confuse with subnormals
+  return value != value ? To(0) : value <= low ? lowest : value >= From(highest) ? highest : To(value);
 }
 
 // One instruction each. A float's min and max put -0 below +0.
@@ -84,6 +85,29 @@ template <class To, class From> REDUCEGEN_BOTH To to_integer(From value, To lowe
   REDUCEGEN_DEVICE T name(T a, T b) { T r; asm(text " %0, %1, %2;" : "=" kind(r) : kind(a), kind(b)); return r; }
 #define REDUCEGEN_REDUX(name, T, kind, text) \
   REDUCEGEN_DEVICE T name(T a) { T r; asm volatile("redux.sync." text " %0, %1, 0xffffffff;" : "=" kind(r) : kind(a)); return r; }
+#define REDUCEGEN_TEST(name, text) \
+  REDUCEGEN_DEVICE bool name(f32 a, f32 b) { \
+    u32 r; asm("{ .reg .pred p; " text " p, %1, %2; selp.u32 %0, 1, 0, p; }" : "=r"(r) : "f"(a), "f"(b)); return r; \
+  }
+// C++'s own f32 operations would flush subnormals under `--ftz=true`, which CuPy always passes.
+REDUCEGEN_BINARY(fadd, f32, "f", "add.rn.f32")
+REDUCEGEN_BINARY(fsub, f32, "f", "sub.rn.f32")
+REDUCEGEN_BINARY(fmul, f32, "f", "mul.rn.f32")
+REDUCEGEN_BINARY(fdiv, f32, "f", "div.rn.f32")
+REDUCEGEN_UNARY(fsqrt, f32, "f", f32, "f", "sqrt.rn.f32")
+REDUCEGEN_UNARY(fneg, f32, "f", f32, "f", "neg.f32")
+REDUCEGEN_UNARY(fabs, f32, "f", f32, "f", "abs.f32")
+REDUCEGEN_UNARY(ffloor, f32, "f", f32, "f", "cvt.rmi.f32.f32")
+REDUCEGEN_UNARY(fceil, f32, "f", f32, "f", "cvt.rpi.f32.f32")
+REDUCEGEN_UNARY(to_f32, f32, "f", f64, "d", "cvt.rn.f32.f64")
+REDUCEGEN_UNARY(to_f64, f64, "d", f32, "f", "cvt.f64.f32")
+REDUCEGEN_TEST(feq, "setp.eq.f32")
+REDUCEGEN_TEST(fne, "setp.neu.f32")
+REDUCEGEN_TEST(flt, "setp.lt.f32")
+REDUCEGEN_TEST(fle, "setp.le.f32")
+REDUCEGEN_DEVICE f32 ffma(f32 a, f32 b, f32 c) {
+  f32 r; asm("fma.rn.f32 %0, %1, %2, %3;" : "=f"(r) : "f"(a), "f"(b), "f"(c)); return r;
+}
 REDUCEGEN_BINARY(nanmin, f32, "f", "min.f32")
 REDUCEGEN_BINARY(nanmax, f32, "f", "max.f32")
 REDUCEGEN_BINARY(nanmin, f64, "d", "min.f64")
@@ -125,6 +149,7 @@ REDUCEGEN_REDUX(redux_nanmax, f32, "f", "max.f32")
 #undef REDUCEGEN_UNARY
 #undef REDUCEGEN_BINARY
 #undef REDUCEGEN_REDUX
+#undef REDUCEGEN_TEST
 
 template <class T> REDUCEGEN_DEVICE T float_min(T a, T b) { return a != a || b != b ? a + b : nanmin(a, b); }
 template <class T> REDUCEGEN_DEVICE T float_max(T a, T b) { return a != a || b != b ? a + b : nanmax(a, b); }

@@ -1,4 +1,7 @@
-"""Types, constants and scalar operations in C++. `rg` is the prelude. No float step is one that nvcc would fuse."""
+"""Types, constants and scalar operations in C++. `rg` is the prelude.
+
+No float step is one that nvcc would fuse or flush.
+"""
 
 from __future__ import annotations
 
@@ -16,6 +19,7 @@ _SIGNS |= {Opcode.SHR: ">>", Opcode.AND: "&", Opcode.OR: "|", Opcode.XOR: "^"}
 _TESTS = {Opcode.EQ: "==", Opcode.NE: "!=", Opcode.LT: "<", Opcode.LE: "<="}
 _MAY_OVERFLOW = (Opcode.ADD, Opcode.SUB, Opcode.MUL, Opcode.SHL)
 _ROUNDED = (Opcode.ADD, Opcode.SUB, Opcode.MUL, Opcode.DIV, Opcode.SQRT)
+_MAY_FLUSH = (*_ROUNDED, *_TESTS, Opcode.FMA, Opcode.NEG, Opcode.ABS, Opcode.FLOOR, Opcode.CEIL)
 _IN_LIBM = {Opcode.ABS: "fabs", Opcode.FLOOR: "floor", Opcode.CEIL: "ceil", Opcode.TRUNC: "trunc", Opcode.ROUND: "rint"}
 _IN_LIBM |= {Opcode.FMA: "fma", Opcode.SQRT: "sqrt"}
 _ON_THE_HOST = {Opcode.MIN: "::fmin", Opcode.MAX: "::fmax", Opcode.NANMIN: "::fmin", Opcode.NANMAX: "::fmax"}
@@ -67,6 +71,12 @@ def operation(
     if opcode is Opcode.BITCAST:
         is_plain = source.is_integer and result.is_integer
         return f"{cpp_type(result)}({listed})" if is_plain else f"rg::bitcast<{cpp_type(result)}>({listed})"
+    is_in_ptx = not (may_fuse or is_on_host)
+    if is_in_ptx and opcode is Opcode.CONVERT and {source, result} == {F32, F64}:
+        return f"rg::to_{result}({listed})"
+    is_nan_test = opcode is Opcode.NE and operands[0] == operands[1]
+    if is_in_ptx and source is F32 and opcode in _MAY_FLUSH and not is_nan_test:
+        return f"rg::f{opcode}({listed})"
     if opcode is Opcode.CONVERT:
         return _converted(operands[0], source, result)
     if opcode in _TESTS:

@@ -30,7 +30,7 @@ _DUTIES = {
     ),
     Scope.BLOCK: (
         "The caller must ensure that the block has THREADS threads, and that all make each call together.",
-        "A call is safe in a loop. It takes two barriers, or one with `turns` as its last argument.",
+        "A call is safe in a loop. It takes two barriers, or one with `turns` or `synced` as its last argument.",
     ),
 }
 _SHUFFLES = {ShuffleMode.INDEX: ("", "lane"), ShuffleMode.XOR: ("_xor", "mask")}
@@ -56,7 +56,7 @@ def _reductions_or_scans(scope: Scope, kind: Kind) -> Iterator[str]:
         )
         group = f"detail::over_{scope}<{size}>, detail::kind::{kind}"
         call = f'detail::{through.format(group)}("{scope}::{name}", {arguments}{", turns..." * is_block})'
-        return f"{head}({parameters}{', Turns&... turns' * is_block}) {{\n  return {call};\n}}"
+        return f"{head}({parameters}{', Turns&&... turns' * is_block}) {{\n  return {call};\n}}"
 
     parameters, arguments = "T value" + ", bool head" * has_head, "value, " + ("head" if has_head else "false")
     for name in OPERATORS:
@@ -119,7 +119,7 @@ def _broadcast() -> Iterator[str]:
     head = "template <int THREADS, class T, class... Turns> REDUCEGEN_DEVICE T broadcast"
     yield "// The value of the thread with that rank, which all threads must agree on. It counts modulo THREADS."
     yield from _checked(
-        f"{head}(T value, int rank, Turns&... turns)",
+        f"{head}(T value, int rank, Turns&&... turns)",
         'expect_threads<THREADS>("block::broadcast")',
         [*body, *bodies[1], "}"],
     )

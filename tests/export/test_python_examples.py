@@ -25,9 +25,10 @@ FIND_PEAKS = """
 
 @pytest.fixture
 def x():
-    """With a row of ties, and rows that meet an infinity and a NaN."""
+    """With a row of ties, one of subnormals, and rows that meet an infinity and a NaN."""
     x = np.random.default_rng(3).standard_normal((300, 256), "f4")
     x[0], x[1, 70], x[2, 100] = 0, np.inf, np.nan
+    x[3] *= 1e-41
     return x
 
 
