@@ -21,6 +21,10 @@ def pytest_configure(config):
         os.environ["REDUCEGEN_CACHE_DIR"] = folder.name
 
 
+def pytest_collection_finish():
+    gc.set_threshold(100_000)  # as the command sets it: a full collection walks torch and every collected test
+
+
 def pytest_collection_modifyitems(items):
     if not driver.is_available():
         for item in items:
