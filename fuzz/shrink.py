@@ -59,10 +59,15 @@ def _shrink_lines(lines: Lines, fails: Callable[[Node], bool]) -> Lines:
     if half > 1 and fails(start := Lines(lines.parts[:half])):
         return _shrink_lines(start, fails)
     for at in reversed(range(len(lines.parts))):
-        bodies = [part.parts for part in lines.parts[at].parts if isinstance(part, Lines)]
+        bodies = [body.parts for body in _nearest_bodies(lines.parts[at])]
         candidates = (Lines((*lines.parts[:at], *kept, *lines.parts[at + 1 :])) for kept in [(), *bodies])
         lines = next(filter(fails, candidates), lines)
     return lines
+
+
+def _nearest_bodies(node: Node) -> Iterator[Lines]:
+    for part in node.parts:
+        yield from [part] if isinstance(part, Lines) else _nearest_bodies(part)
 
 
 def _simpler(node: Code) -> Iterator[Code]:

@@ -99,7 +99,7 @@ def test_a_wrong_instruction_is_found_and_shrunk(monkeypatch):
     found = next(filter(fails, (generate(seed, "cpu", [TARGETS["sm_80"]]) for seed in range(10, 50))))
     shrunk = shrink_program(found, fails)
     assert fails(shrunk)
-    assert len(str(shrunk.tree)) < len(str(found.tree)) / 4
+    assert len(str(shrunk.tree)) < min(300, len(str(found.tree)) / 4)
     assert str(shrunk.tree).count("reduce") == 1
 
 
