@@ -123,7 +123,8 @@ def test_on_a_gpu_the_handler_uses_xlas_stream_and_memory(gpu):
         return xla._Buffers(count=1, items=ctypes.pointer(ctypes.pointer(buffer)))
 
     api = xla._Api(get_stream=answer(xla._Stream, stream=77), get_ordinal=answer(xla._Ordinal, ordinal=0))
-    api.allocate = answer(xla._Allocation, data=scratch.ctypes.data)
+    lend = answer(xla._Allocation, data=scratch.ctypes.data)
+    api.allocate = xla._Function(lambda at: lend(at) if xla._Allocation.from_address(at).alignment <= 16 else 1)
     api.free = xla._Function(lambda at: freed.append(xla._Release.from_address(at).data))
     job = xla._Attributes(items=ctypes.pointer(ctypes.pointer(xla._Scalar(value=ctypes.pointer(ctypes.c_int64())))))
     frame = xla._Frame(api=ctypes.pointer(api), stage=3, arguments=buffers(x), results=buffers(y), attributes=job)
@@ -132,3 +133,9 @@ def test_on_a_gpu_the_handler_uses_xlas_stream_and_memory(gpu):
     assert handler(ctypes.addressof(frame)) is None
     assert (y, freed) == (210000, [scratch.ctypes.data])
     assert gpu.log == ["launch on 77"] * 2
+
+    said = []
+    api.allocate, api.get_message = xla._Function(lambda _: 1), answer(xla._Message, message=b"Out of memory")
+    api.destroy_error = xla._Function(lambda _: None)
+    api.create_error = xla._Function(lambda at: said.append(xla._NewError.from_address(at).message) or 1)
+    assert (handler(ctypes.addressof(frame)), said) == (1, [b"XLA refused `allocate`: Out of memory"])

@@ -17,7 +17,7 @@ from reducegen.runtime.views import HOST, Element, Fields, Shape
 
 _FIRST_VERSION, _VERSION = (0, 1), (0, 3)
 _METADATA, _EXECUTE, _INVALID_ARGUMENT = 1, 3, 3
-_ALIGNMENT = 256
+_ALIGNMENT = 16  # XLA refuses more
 
 _Function = ctypes.CFUNCTYPE(c_void_p, c_void_p)  # from its arguments to an error, or null
 
@@ -46,6 +46,7 @@ _Frame = _structure(
     api=POINTER(_Api), context=c_void_p, stage=c_int, arguments=_Buffers, results=_Buffers, attributes=_Attributes
 )
 _NewError = _structure(message=c_char_p, code=c_int)
+_Message = _structure(error=c_void_p, message=c_char_p)
 _Stream, _Ordinal = _structure(context=c_void_p, stream=c_size_t), _structure(context=c_void_p, ordinal=c_int)
 _Allocation = _structure(context=c_void_p, size=c_size_t, alignment=c_size_t, data=c_size_t)
 _Release = _structure(context=c_void_p, size=c_size_t, data=c_size_t)
@@ -78,9 +79,12 @@ class Execution:
 
     def _ask(self, name: str, kind: Any, *values: int) -> Any:
         arguments = kind(ctypes.sizeof(kind), None, self._context, *values)
-        if getattr(self._api, name)(ctypes.addressof(arguments)):
-            what = f"has no room for a temporary of {values[0]} bytes" if name == "allocate" else f"refused `{name}`"
-            raise LaunchError(f"XLA {what}")
+        if error := getattr(self._api, name)(ctypes.addressof(arguments)):
+            said = _Message(ctypes.sizeof(_Message), None, error)
+            self._api.get_message(ctypes.addressof(said))
+            message = f"XLA refused `{name}`: {said.message.decode(errors='replace')}"
+            self._api.destroy_error(ctypes.addressof(said))  # whose arguments start alike
+            raise LaunchError(message)
         return arguments
 
 
