@@ -1,6 +1,7 @@
 """The CMake example, built as its user would build it."""
 
 import os
+import shutil
 import subprocess
 import sysconfig
 from importlib import metadata
@@ -46,5 +47,6 @@ def test_it_builds_with_no_warning(tmp_path):
 
 @pytest.mark.gpu
 def test_it_agrees_with_plain_cpp(tmp_path):
-    build(tmp_path, f"-DCMAKE_CUDA_COMPILER={wheels_nvcc()}", f"-DCMAKE_CUDA_ARCHITECTURES={driver.capability(0)}-real")
+    compiler = shutil.which("nvcc") or wheels_nvcc()
+    build(tmp_path, f"-DCMAKE_CUDA_COMPILER={compiler}", f"-DCMAKE_CUDA_ARCHITECTURES={driver.capability(0)}-real")
     assert said_by(tmp_path / "example").startswith("0 of ")

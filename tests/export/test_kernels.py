@@ -1,6 +1,7 @@
 """Kernels in a header, called through their launchers. `REDUCEGEN_HEADER_KERNELS` sets how many are fuzzed."""
 
 import os
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -20,6 +21,25 @@ from support import EXAMPLES
 KERNELS = int(os.environ.get("REDUCEGEN_HEADER_KERNELS", 6))
 
 
+def unread_variables(header):
+    """nvcc warns of them, and the simulated GPU's compiler does not."""
+    return [
+        declared[1]
+        for declared in re.finditer(r"^ *const [\w: ]+ (v\d+) =", header, re.MULTILINE)
+        if not re.search(rf"\b{declared[1]}\b", header[declared.end() :].partition("\n}\n")[0])
+    ]
+
+
+def test_what_only_an_unused_result_needs_gets_no_variable():
+    source = """kernel k(x: inout u32[32]) grid(1) block(32) {
+        let unused = subgroup.inclusive_xor(x[thread_id.x]);
+        x[thread_id.x] = 1;
+    }"""
+    header = reducegen.compile(source, device="cpu", arch="sm_90").cuda
+    assert "shuffle_" in header.partition("__global__")[2]
+    assert not unread_variables(header)
+
+
 def launched_on(machine, source, folder, **options):
     def run(kernel, launch, arrays):
         given, arguments = [], []
@@ -35,6 +55,7 @@ def launched_on(machine, source, folder, **options):
             "template <class T> T fetch(void* at) { T value; memcpy((void*)&value, at, sizeof value); return value; }"
         )
         header = reducegen.compile(source, device="cpu", **options).cuda
+        assert not unread_variables(header)
         machine.build(header + fetch, [f"launch_{kernel.name}({', '.join(arguments)})"], folder).run(0, *given)
 
     return run

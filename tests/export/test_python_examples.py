@@ -1,6 +1,7 @@
 """The CuPy and Numba examples."""
 
 import runpy
+from importlib import metadata
 
 import numpy as np
 import pytest
@@ -65,6 +66,8 @@ def test_cupys_source_compiles_with_no_warning(arch):
 @pytest.fixture(params=["cupy", "numba"])
 def script(request):
     pytest.importorskip({"cupy": "cupy", "numba": "numba_cuda"}[request.param])
+    if request.param == "numba" and metadata.version("numba-cuda").startswith("0.30.") and not hasattr(np, "row_stack"):
+        pytest.skip("numba-cuda 0.30 fails under NumPy 2.5")
     return FOLDER / f"with_{request.param}.py"
 
 

@@ -86,14 +86,29 @@ class Printer:
 
     def run(self, region: Region) -> list[str]:
         """Prints its statements, and gives an expression for each of its yields."""
-        ops = list(walk(region))
-        self.uses.update(region.yields)
-        for op in ops:
-            self.uses.update([*op.operands, *(value for inner in op.regions for value in inner.yields)])
+        self._count_uses(region, region.yields)
+        self._mailboxes += [op.mailbox for op in walk(region) if isinstance(op, ClusterGather)]
+        return self._region(region, region.yields)
+
+    def _count_uses(self, region: Region, yields: Sequence[Operand]) -> None:
+        """Only those that get printed, or nvcc would warn of a variable that nothing reads."""
+        self.uses.update(yields)
+        for op in reversed(region.ops):
+            if self._is_unprinted(op):
+                continue
+            self.uses.update(op.operands)
             if isinstance(op, Load | Store | Atomic | Aligned):
                 self.uses.update(op.array.shape[1:] * 2)  # so that each has a name
-        self._mailboxes += [op.mailbox for op in ops if isinstance(op, ClusterGather)]
-        return self._region(region)
+            for inner in op.regions:
+                self._count_uses(inner, self._used_yields(op, inner) if isinstance(op, If) else inner.yields)
+
+    def _used_yields(self, op: If, arm: Region) -> list[Operand]:
+        return [value for value, result in zip(arm.yields, op.results, strict=True) if self.uses[result]]
+
+    def _is_unprinted(self, op: Op) -> bool:
+        if isinstance(op, Compute | Coordinate | Aligned | Mark):
+            return not self.uses[op.results[0]]
+        return isinstance(op, Print) or (isinstance(op, Assert) and not isinstance(op.message, str))
 
     def line(self, text: str) -> None:
         self.lines.append("  " * self._indent + text)
@@ -164,15 +179,16 @@ class Printer:
             case _:
                 assert_never(op)
 
-    def _region(self, region: Region) -> list[str]:
-        near = {*region.yields, *(operand for op in region.ops for operand in op.operands)}
-        for op in region.ops:
+    def _region(self, region: Region, yields: Sequence[Operand]) -> list[str]:
+        ops = [op for op in region.ops if not self._is_unprinted(op)]
+        near = {*yields, *(operand for op in ops for operand in op.operands)}
+        for op in ops:
             operands = list(map(self.read, op.operands))
             if isinstance(op, Compute | Coordinate | Aligned):
                 self._remember(op.results[0], self._pure(op, operands), op.results[0] in near)
             else:
                 self.statement(op, operands)
-        return list(map(self.read, region.yields))
+        return list(map(self.read, yields))
 
     def _pure(self, op: Compute | Coordinate | Aligned, operands: list[str]) -> str:
         if isinstance(op, Compute):
@@ -188,7 +204,7 @@ class Printer:
 
     def _remember(self, value: Value, expression: str, is_near: bool) -> None:
         is_short = self.uses[value] == 1 and is_near and len(expression) <= _LONGEST_INLINED
-        if is_short or expression.isidentifier() or not self.uses[value]:
+        if is_short or expression.isidentifier():
             self.names[value] = expression
         else:
             self.define(value, expression)
@@ -219,20 +235,20 @@ class Printer:
         for arm in op.regions:
             self.lines = []
             with self._indented():
-                arms.append((self._region(arm), self.lines))
-        self.lines, used = outer, [at for at, result in enumerate(op.results) if self.uses[result]]
+                arms.append((self._region(arm, self._used_yields(op, arm)), self.lines))
+        self.lines, used = outer, [result for result in op.results if self.uses[result]]
         if len(used) == 1 and not any(lines for _, lines in arms):
-            chosen, other = (enclosed(yields[used[0]]) for yields, _ in arms)
-            self.define(op.results[used[0]], f"{enclosed(condition)} ? {chosen} : {other}")
+            chosen, other = (enclosed(yields[0]) for yields, _ in arms)
+            self.define(used[0], f"{enclosed(condition)} ? {chosen} : {other}")
             return
-        for at in used:
-            self.line(f"{self.type(op.results[at].type)} {self._fresh(op.results[at])};")
+        for result in used:
+            self.line(f"{self.type(result.type)} {self._fresh(result)};")
         for head, (yields, lines) in zip((f"if ({condition}) {{", "} else {"), arms, strict=True):
             if lines or used or head.startswith("if"):
                 self.line(head)
                 self.lines += lines
-                for at in used:
-                    self.line(f"  {self.names[op.results[at]]} = {yields[at]};")
+                for result, value in zip(used, yields, strict=True):
+                    self.line(f"  {self.names[result]} = {value};")
         self.line("}")
 
     def _loop(self, op: Loop, initial: list[str]) -> None:
@@ -243,7 +259,7 @@ class Printer:
         with self._indented():
             for parameter, variable in zip(op.body.parameters, variables, strict=True):
                 self.define(parameter, variable)
-            again, *following = self._region(op.body)
+            again, *following = self._region(op.body, op.body.yields)
             for variable, value in zip(variables, following, strict=True):
                 self.line(f"{variable} = {value};")
             self.line(f"if (!{enclosed(again)}) break;")
