@@ -18,12 +18,14 @@ from reducegen.ir.ops import Array, Const, Operand
 from reducegen.ir.types import I32, I64, SCALARS
 
 _STEPS_OF_A_SUGGESTION = 200
-_ARRAY_MEMBERS = "it has `.load`, `.store` and `.scatter`; its sizes are the names in its type, as in `f32[n]`"
+_ARRAY_MEMBERS = (
+    "it has `.load`, `.store`, `.scatter` and `.prefetch`; its sizes are the names in its type, as in `f32[n]`"
+)
 _NO_METHODS = "write `thread.reduce_add(v)`, `f32(v)`, `reshape<...>(v)`, `transpose(v)` or `len(v)`"
 _AXES = ("x", "y", "z")
 _COORDINATES = ("thread_id", "block_id", "block_dim", "grid_dim", "global_id")
 
-METHODS = {"load": vectors.load, "store": vectors.store, "scatter": memory.scatter}
+METHODS = {"load": vectors.load, "store": vectors.store, "scatter": memory.scatter, "prefetch": memory.prefetch}
 HANDLERS = COLLECTIVES | THREAD_REDUCTIONS | SHAPING | {"fence": fence}
 MEMBERS = frozenset(
     {*COLLECTIVES, *THREAD_REDUCTIONS, "subgroup.lane", "subgroup.id", "subgroup.size"}

@@ -38,6 +38,7 @@ from reducegen.ir.ops import (
     Operand,
     Order,
     PredicatedStore,
+    Prefetch,
     Print,
     Region,
     RowMove,
@@ -114,7 +115,7 @@ class _Verifier:
             return _WRONG_TYPES
         if isinstance(op, ClusterGather) and op.mailbox not in self.arrays:
             return f"names `{op.mailbox.name}`, which is not the kernel's"
-        if isinstance(op, (Load, Store, Aligned, Atomic, PredicatedStore)):
+        if isinstance(op, (Load, Store, Aligned, Prefetch, Atomic, PredicatedStore)):
             if op.array not in self.arrays:
                 return f"names `{op.array.name}`, which is not the kernel's"
             if op.array.access == "in" and op.effects & (Effect.WRITES | Effect.ATOMIC):
@@ -146,6 +147,8 @@ def _types_agree(op: Op) -> bool:
             )
         case Aligned():
             return (given, results) == (_indices(op.array), [BOOL])
+        case Prefetch():
+            return (given, results) == (_indices(op.array), []) and op.array.access != "shared"
         case Atomic():
             values = results * (2 if op.operator == "cas" else 1)
             adds_halves = op.operator == "add" and op.array.element.is_half and results == [op.array.element]

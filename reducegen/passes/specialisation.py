@@ -27,6 +27,7 @@ from reducegen.ir.ops import (
     Op,
     Opcode,
     Operand,
+    Prefetch,
     Store,
     Value,
 )
@@ -81,7 +82,7 @@ class _Specialiser(Editor):
     def rewrite(self, op: Op, operands: list[Operand]) -> Sequence[Operand]:
         if isinstance(op, Compute):
             return super().rewrite(op, operands) if op.results[0].type.is_float else [self._compute(op, operands)]
-        if isinstance(op, Load | Store | Aligned | Atomic) and op.array in self.arrays:
+        if isinstance(op, Load | Store | Aligned | Prefetch | Atomic) and op.array in self.arrays:
             op = replace(op, array=self.arrays[op.array])
         if isinstance(op, Aligned) and self._is_aligned(op, operands):
             return [TRUE]

@@ -28,6 +28,7 @@ from reducegen.ir.ops import (
     Op,
     Opcode,
     PredicatedStore,
+    Prefetch,
     Print,
     Region,
     RowMove,
@@ -53,6 +54,7 @@ _Action = (
     Coordinate
     | Load
     | Aligned
+    | Prefetch
     | Atomic
     | NativeReduce
     | Vote
@@ -124,6 +126,8 @@ class Interpreter:
                 return [threads.coordinate(op)]
             case Aligned():
                 return [memory.is_aligned(op.array, given, op.count)]
+            case Prefetch():
+                memory.prefetch(op, given, mask)
             case Atomic():
                 return [memory.update(op, given[: len(op.array.shape)], given[len(op.array.shape) :], mask)]
             case NativeReduce():

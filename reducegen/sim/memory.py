@@ -9,7 +9,7 @@ from functools import reduce
 
 import numpy as np
 
-from reducegen.ir.ops import Array, Atomic, Barrier, Fence, Load, Op, Order, PredicatedStore, Store
+from reducegen.ir.ops import Array, Atomic, Barrier, Fence, Load, Op, Order, PredicatedStore, Prefetch, Store
 from reducegen.sim.analysis import Analysis, is_compilers
 from reducegen.sim.atomics import apply_atomic
 from reducegen.sim.buffers import Buffer
@@ -118,6 +118,11 @@ class Memory:
     def is_aligned(self, array: Array, indices: Sequence[Data], count: int) -> Data:
         buffer = self.storage[array].buffer
         return buffer.is_aligned(buffer.offsets(indices), count)
+
+    def prefetch(self, op: Prefetch, indices: Sequence[Data], mask: Data) -> None:
+        for index, size in zip(indices, self.storage[op.array].buffer.shape, strict=True):
+            if (wrong := (bits_of(index) >= size) & mask).any():
+                raise internal_fault(f"{self.threads.first(wrong)} prefetches outside `{op.array.name}`", op.span)
 
     def barrier(self, op: Barrier, mask: Data) -> None:
         """A collective's own barrier does not order the author's memory: another recipe might have none."""

@@ -35,7 +35,7 @@ from reducegen.module import open_unit
 SOURCE = """kernel k(x: f64[n], c: inout i32[n], y: out f64[1]) grid(2) block(64) CLUSTER {
     var v = subgroup.shuffle_xor(thread.reduce_add(x.load<2>(2 * thread_id.x)), 1);
     for at in range(n) { c[at] = atomic_add(c[0], 1) / c[1] + subgroup.reduce_all_add(c[2]); }
-    if subgroup.any(v > 0) { print(v); fence(); }
+    if subgroup.any(v > 0) { print(v); fence(); x.prefetch(1); }
     v = subgroup.reduce_all_add(v);
     LAST
 }"""

@@ -34,6 +34,7 @@ from reducegen.ir.ops import (
     Operand,
     Order,
     PredicatedStore,
+    Prefetch,
     Print,
     Region,
     RowMove,
@@ -108,7 +109,7 @@ class Printer:
     def _is_unprinted(self, op: Op) -> bool:
         if isinstance(op, Compute | Coordinate | Aligned | Mark):
             return not self.uses[op.results[0]]
-        return isinstance(op, Print) or (isinstance(op, Assert) and not isinstance(op.message, str))
+        return isinstance(op, Print | Prefetch) or (isinstance(op, Assert) and not isinstance(op.message, str))
 
     def line(self, text: str) -> None:
         self.lines.append("  " * self._indent + text)
@@ -172,7 +173,7 @@ class Printer:
             case Assert(message=str(message)):
                 place = f"{_quoted(PurePath(op.span.source.name).name)}, {op.span.line}"
                 self.line(f"if (!{enclosed(operands[0])}) rg::fail({_quoted(message)}, {place}, __func__);")
-            case Print() | Assert():
+            case Print() | Assert() | Prefetch():
                 pass
             case Collective() | ShuffleCall() | RowMove() | MatrixProduct():
                 raise AssertionError(f"no header holds a {type(op).__name__}")

@@ -39,6 +39,7 @@ from reducegen.ir.ops import (
     Operand,
     Order,
     PredicatedStore,
+    Prefetch,
     Print,
     Region,
     RowMove,
@@ -104,6 +105,9 @@ class KernelEmitter(ABC):
 
     def start(self) -> None:  # noqa: B027
         """Writes what comes before the kernel's first operation."""
+
+    def prefetch(self, address: Typed) -> None:  # noqa: B027
+        """Spells the hint, if the target has it."""
 
     def end_window(self) -> None:
         """Emits no instruction, but ends the stretch in which LLVM compares each access with every other."""
@@ -197,6 +201,9 @@ class KernelEmitter(ABC):
                 return []
             case Aligned():
                 return [self._is_aligned(op, operands)]
+            case Prefetch():
+                self.prefetch(self.address(op.array, operands))
+                return []
             case Atomic():
                 rank = len(op.array.shape)
                 return [self.atomic(op, self.address(op.array, operands[:rank]), operands[rank:])]

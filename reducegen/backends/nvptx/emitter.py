@@ -14,6 +14,7 @@ from reducegen.backends.llvm import driver
 from reducegen.backends.llvm.emitter import KernelEmitter, Primitive
 from reducegen.backends.llvm.text import LOOP_LABEL, Typed, i32, llvm_type, suffix
 from reducegen.backends.nvptx import assertions, atomics, cluster, fp8, lines
+from reducegen.backends.nvptx.early_start import waiting_first
 from reducegen.backends.nvptx.faults import avoid_ptxas_faults
 from reducegen.ir.ops import (
     Assert,
@@ -63,7 +64,9 @@ _MARK_EFFECTS = "convergent nounwind willreturn memory(inaccessiblemem: readwrit
 _LOOP_OR_DIVISION = re.compile(rf"\n{LOOP_LABEL}|= [su](?:div|rem) \w+ \S+, %")
 
 
-def to_ptx(llvm_ir: str, target: Target) -> str:
+def to_ptx(llvm_ir: str, target: Target, starts_early: bool = False) -> str:
+    if starts_early:
+        return waiting_first(to_ptx(llvm_ir, target))
     assert target.ptx_version
     version = fp8.ptx_version(llvm_ir, target.ptx_version)
     if not lines.has_notes(llvm_ir):
@@ -149,6 +152,10 @@ class NvptxEmitter(KernelEmitter):
         if element.is_fp8 and len(values) > 1:
             element, values = fp8.word_of(len(values)), self._fp8.join(values)
         super().store(address, element, values)
+
+    def prefetch(self, address: Typed) -> None:
+        effects = "nounwind willreturn memory(inaccessiblemem: readwrite)"
+        self.w.assembly("void", "prefetch.global.L2 [$0];", "l", [self.w.cast("ptrtoint", address, "i64")], effects)
 
     def atomic_load(self, op: Load, address: Typed) -> Typed:
         if self.has_scopes:

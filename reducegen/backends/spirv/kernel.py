@@ -37,6 +37,7 @@ from reducegen.ir.ops import (
     Opcode,
     Order,
     PredicatedStore,
+    Prefetch,
     Print,
     Region,
     RowMove,
@@ -109,7 +110,7 @@ class _KernelEmitter(RegionEmitter):
         match op:
             case Compute(opcode=Opcode.COPY):
                 return operands
-            case Print() | Assert():
+            case Print() | Assert() | Prefetch():
                 pass
             case Compute():
                 return [self._compute(op, operands)]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from reducegen.backends.spirv.floats import exact_routine
 from reducegen.backends.spirv.scalars import native_operation
 from reducegen.backends.spirv.writer import FunctionWriter, Id
-from reducegen.ir.ops import TRUE, Assert, Compute, Const, If, Loop, Op, Opcode, Operand, Print, Region
+from reducegen.ir.ops import TRUE, Assert, Compute, Const, If, Loop, Op, Opcode, Operand, Prefetch, Print, Region
 from reducegen.ir.types import Scalar
 
 
@@ -23,7 +23,7 @@ class RegionEmitter:
     def region(self, region: Region, arguments: Sequence[Id] = ()) -> list[Id]:
         self.values.update(zip(region.parameters, arguments, strict=True))
         for op in region.ops:
-            if not isinstance(op, Print | Assert):  # before their constants are declared
+            if not isinstance(op, Print | Assert | Prefetch):  # before their constants are declared
                 self.values.update(zip(op.results, self.operation(op, self.read(op.operands)), strict=True))
         return self.read(region.yields)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from itertools import groupby
 
 from reducegen.errors import CompileError, Span
@@ -13,8 +13,8 @@ from reducegen.frontend.coercion import coerce_scalar, integer
 from reducegen.frontend.context import Context
 from reducegen.frontend.items import Item, Located, Shape, flatten
 from reducegen.frontend.registers import common_shape, each, spread, stack
-from reducegen.ir.ops import TRUE, Array, Operand
-from reducegen.ir.types import BOOL, I64, Scalar
+from reducegen.ir.ops import TRUE, Array, Operand, Prefetch
+from reducegen.ir.types import BOOL, I64, U64, Scalar
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +73,20 @@ def scatter(call: Call, array: Array) -> Item:
     shape = common_shape([*call.positional, *call.keywords.values()], call.span)
     pairs = zip(target.elements(shape), typed_elements(call.cx, value, array.element, shape), strict=True)
     where_masked(call, shape, [partial(b.store, array, at, [operand]) for at, operand in pairs])
+    return ()
+
+
+def prefetch(call: Call, array: Array) -> Item:
+    """`x.prefetch(i, j)`: a hint, which does nothing for an index outside the array."""
+    if array.access == "shared":
+        raise CompileError(f"`{array.name}` is in shared memory, so there is nothing to prefetch", call.span)
+    if call.keywords or call.generics:
+        raise CompileError("`prefetch` takes only an index for each axis", call.span)
+    b, source = call.builder, address(call.cx, array, call.positional, call.span)
+    b.span = call.span
+    for at in source.elements(source.shape):
+        tests = (b.lt(b.bitcast(index, U64), b.bitcast(size, U64)) for index, size in zip(at, array.shape, strict=True))
+        b.branch(reduce(b.and_, tests), partial(b.emit, Prefetch(operands=tuple(at), array=array, span=call.span)))
     return ()
 
 

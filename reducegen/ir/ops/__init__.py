@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from reducegen.ir.ops.collectives import Collective, Kind, Monoid, ShuffleCall, ShuffleMode, Strategy, Vote
 from reducegen.ir.ops.control import Assert, Exit, If, Loop, Print
 from reducegen.ir.ops.kernel import Argument, Assumptions, Kernel
-from reducegen.ir.ops.memory import Aligned, Atomic, AtomicOperator, Barrier, Fence, Load, Order, Store
+from reducegen.ir.ops.memory import Aligned, Atomic, AtomicOperator, Barrier, Fence, Load, Order, Prefetch, Store
 from reducegen.ir.ops.operation import Effect, Region, Scope
 from reducegen.ir.ops.primitives import (
     ClusterBarrier,
@@ -66,6 +66,7 @@ __all__ = [
     "Operand",
     "Order",
     "PredicatedStore",
+    "Prefetch",
     "Print",
     "Region",
     "RowMove",
@@ -89,6 +90,7 @@ Op = (
     | Load
     | Store
     | Aligned
+    | Prefetch
     | Atomic
     | If
     | Loop

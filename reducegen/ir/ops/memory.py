@@ -74,6 +74,15 @@ class Aligned(Operation):
     effects: ClassVar = Effect.NONE
 
 
+@dataclass(frozen=True, slots=True, eq=False, kw_only=True)
+class Prefetch(Operation):
+    """A hint that the indexed element of a global array, which exists, will soon be read. A back end may drop it."""
+
+    array: Array
+
+    effects: ClassVar = Effect.MAY_FAULT | Effect.OBSERVED
+
+
 AtomicOperator = Literal["add", "min", "max", "and", "or", "xor", "exchange", "cas"]
 
 

@@ -130,7 +130,7 @@ class Machine:
             written = self._access(instruction, active)
         elif instruction.opcode in PURE:  # LLVM may move other work into a site
             written = self.registers.compute(instruction, self._lookup)
-        elif instruction.opcode not in ("st", "atom", "red") or not address_of(instruction):
+        elif instruction.opcode not in ("st", "atom", "red", "prefetch") or not address_of(instruction):
             raise UnmodelledError(f"{where(instruction)} is not modelled")
         if written is None:
             written = {name: self._unknown(name, where(instruction), place) for name in written_by(instruction)}
