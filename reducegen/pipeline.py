@@ -67,9 +67,9 @@ def emit(kind: str | None, kernels: Sequence[Compiled]) -> backends.Code:
             (f"// {stage}\n", getattr(compiled, stage)) for compiled in kernels for stage in ("written", "lowered")
         ]
         return "\n".join(heading + print_kernel(kernel) for heading, kernel in parts)
-    lowered = [compiled.lowered for compiled in kernels]
+    lowered, kind = [compiled.lowered for compiled in kernels], kind or backends.default_kind(options.target)
     with compiling(lowered[0].span.source):
-        return backends.emit(kind or backends.default_kind(options.target), lowered, options.target, options.fast_math)
+        return backends.emit(kind, lowered, options.target, options.fast_math, options.starts_early)
 
 
 @contextmanager

@@ -45,7 +45,7 @@ class Driver:
         self.capabilities, self.version, self.largest_cluster = capabilities, version, 8
         self.is_started, self.contexts, self.has_torch = False, [], False
         self.memory, self.modules, self.versions, self.events = {}, {}, {}, {}
-        self.launches, self.log, self.runs_kernels = [], [], True
+        self.launches, self.attributes, self.log, self.runs_kernels = [], [], [], True
         self.captured_stream, self.is_capture_ruined, self.mode = None, False, None
         self.library = _Library(self)
         image = Code.image
@@ -181,12 +181,13 @@ class Driver:
         self.log.append(f"{stream} waits for {self.events[event]}")
 
     def launch(self, configuration, function, pointers):
-        *shape, stream = struct.unpack_from("<7I4xQ", configuration)
+        *shape, stream, attributes, count = struct.unpack_from("<7I4xQQI", configuration)
         ptx, device = self.modules[function]
         if stream in _DEFAULT_STREAMS and self.contexts[-1:] != [device]:
             return _INVALID_HANDLE if self.contexts else _INVALID_CONTEXT
         if self.runs_kernels:
             self.log.append(f"launch on {stream}")
+            self.attributes.append([*struct.iter_unpack("<i4xi60x", ctypes.string_at(attributes, 72 * count))])
             self.launches.append(self._run(ptx, device, tuple(shape[:3]), tuple(shape[3:6]), pointers))
         return 0
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from reducegen.errors import CompileError
 from reducegen.ir.ops import Kernel
@@ -11,11 +12,11 @@ from reducegen.targets import Target
 Code = str | bytes
 
 
-def emit(kind: str, kernels: Sequence[Kernel], target: Target, fast_math: bool) -> Code:
+def emit(kind: str, kernels: Sequence[Kernel], target: Target, fast_math: bool, starts_early: bool = False) -> Code:
     """Lowered kernels as one module, taken through the target's stages as far as `kind`."""
     if kind not in kinds(target):
         raise CompileError(f"{target.name} has no `{kind}` output", hint="it has ir, " + ", ".join(kinds(target)))
-    first, *later = _routes(target)[kind]
+    first, *later = _routes(target, starts_early)[kind]
     code: Code = first(kernels, target, fast_math)
     for stage in later:
         code = stage(code, target)
@@ -30,7 +31,7 @@ def default_kind(target: Target) -> str:
     return {"nvptx": "ptx", "amdgpu": "asm", "spirv": "spirv"}[target.backend]
 
 
-def _routes(target: Target) -> dict[str, Sequence[Callable[..., Code]]]:
+def _routes(target: Target, starts_early: bool = False) -> dict[str, Sequence[Callable[..., Code]]]:
     if target.backend == "spirv":
         from reducegen.backends import spirv
 
@@ -44,5 +45,6 @@ def _routes(target: Target) -> dict[str, Sequence[Callable[..., Code]]]:
     from reducegen.backends.nvptx import emitter as nvptx
     from reducegen.backends.nvptx import ptxas
 
-    stages: list[Callable[..., Code]] = [nvptx.NvptxEmitter.module, nvptx.to_ptx, ptxas.to_cubin, ptxas.to_sass]
+    to_ptx = partial(nvptx.to_ptx, starts_early=starts_early)
+    stages: list[Callable[..., Code]] = [nvptx.NvptxEmitter.module, to_ptx, ptxas.to_cubin, ptxas.to_sass]
     return {kind: stages[:count] for count, kind in enumerate(("llvm", "ptx", "cubin", "sass"), 1)}

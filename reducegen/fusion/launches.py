@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from reducegen.fusion import choose
+from reducegen.fusion.choose.traits import is_large, writes_elements
 from reducegen.fusion.crossing import crossed
 from reducegen.fusion.graph.layouts import Layout
 from reducegen.fusion.graph.nodes import Access, Buffer, Gather, Node, Total, access, buffers_in, constant, walk
@@ -44,6 +45,7 @@ class Launch:
     text: Text  # has its parameters, and the functions that it calls
     blocks: Int
     explanation: dict[str, Any]
+    may_start_early: bool = True
 
     @property
     def source(self) -> str:
@@ -159,7 +161,9 @@ def _launch(name: str, writer: TileWriter, moved: int) -> Launch:
         "cluster": schedule.blocks,
         "tile": (schedule.height, schedule.depth, schedule.vector),
     }
-    return Launch(name, kernel, writer.text, writer.place.blocks, explanation)
+    # An early start keeps ptxas from moving loads past stores, which costs more than it saves where those are many.
+    has_many_stores = is_large(nest) and writes_elements(nest) and schedule.moved_together == 1
+    return Launch(name, kernel, writer.text, writer.place.blocks, explanation, not has_many_stores)
 
 
 def _bytes_moved(nest: Nest, schedule: Schedule, partials: Partials | None) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -82,7 +83,8 @@ class Place:
         return (lambda _: data.ctypes.data) if self.ordinal == HOST else _Upload(open_gpu(self.ordinal), data).address
 
     def _unit(self, launch: Launch) -> Unit:
-        return _unit(launch.name, launch.source, self.options, self.name)
+        starts_early = launch.may_start_early and Feature.EARLY_START in self.options.target.features
+        return _unit(launch.name, launch.source, replace(self.options, starts_early=starts_early), self.name)
 
 
 def allocate_on_host(like: object, element: Element, shape: Shape, device: int, stream: int) -> tuple[Any, int]:

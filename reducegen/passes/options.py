@@ -23,6 +23,7 @@ class Options:
     fast_math: bool = False
     prefer: str | None = None  # a recipe to take wherever it is legal, so that it can be measured and tested
     lineinfo: bool = False
+    starts_early: bool = False  # while the stream's previous kernel ends, for which it then waits; from sm_90
 
     def __post_init__(self) -> None:
         if self.lineinfo and self.target.backend != "nvptx":

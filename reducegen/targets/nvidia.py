@@ -24,6 +24,7 @@ _FROM_CAPABILITY = {
     Feature.NAN_MINMAX: 80,
     Feature.FP8: 89,
     Feature.CLUSTERS: 90,
+    Feature.EARLY_START: 90,
 }
 _ONLY_ON = {
     Feature.REDUX_F32: ("100a", "100f", "103a", "103f"),

@@ -16,6 +16,7 @@ class Feature(StrEnum):
     SCOPED_FENCE = auto()
     MATCH = auto()
     CLUSTERS = auto()
+    EARLY_START = auto()
     FP8 = auto()
     DPP = auto()
     ROW_BCAST = auto()
@@ -34,6 +35,7 @@ _MEANINGS = {
     Feature.SCOPED_FENCE: "PTX atomics and fences that name their order and scope",
     Feature.MATCH: "`subgroup.match_any` in one instruction; other targets take a ballot for each bit",
     Feature.CLUSTERS: "`cluster(n)` with more than one block",
+    Feature.EARLY_START: "a fused kernel starts while the stream's previous one ends, and then waits for it",
     Feature.FP8: "conversions to and from FP8, two to an instruction; other targets work the same bits out",
     Feature.DPP: "moves between fixed lanes that ride on the instruction that uses them",
     Feature.ROW_BCAST: "DPP moves across rows of 16 lanes; AMD targets without them use `permlanex16`",

@@ -41,9 +41,8 @@ def _start() -> Any | str:
     """The bindings, or why there is no GPU to use."""
     if library() is None:
         return "no NVIDIA driver is installed"
-    library().cuDriverGetVersion(ctypes.byref(version := ctypes.c_int()))
-    if version.value < LEAST_VERSION:
-        found = f"{version.value // 1000}.{version.value % 1000 // 10}"
+    if version() < LEAST_VERSION:
+        found = f"{version() // 1000}.{version() % 1000 // 10}"
         return f"the NVIDIA driver is for CUDA {found}, but 12.0 (driver 525) or later is needed"
     try:
         driver = _import_bindings()
@@ -127,3 +126,9 @@ def capture_of(stream: int) -> int | None:
     if status:
         raise failure("cuStreamGetCaptureInfo", status)
     return identity.value if state.value else None
+
+
+def version() -> int:
+    """The newest CUDA that it serves: 12030 for 12.3."""
+    library().cuDriverGetVersion(ctypes.byref(found := ctypes.c_int()))
+    return found.value

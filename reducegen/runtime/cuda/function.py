@@ -16,7 +16,9 @@ from reducegen.runtime.binding.grid import Grid
 from reducegen.runtime.cuda import driver
 from reducegen.runtime.cuda.context import Context
 
-_CONFIGURATION = struct.Struct("<7I4xQ16x")  # a CUlaunchConfig: grid, block, shared bytes, stream, and no attributes
+_CONFIGURATION = struct.Struct("<7I4xQQI4x")  # a CUlaunchConfig: grid, block, shared bytes, stream and attributes
+_EARLY_START = (ctypes.c_int * 18)(6, 0, 1)  # a CUlaunchAttribute: PROGRAMMATIC_STREAM_SERIALIZATION is allowed
+_CAPTURES_EARLY_STARTS = 12030  # the first driver that does
 _STREAM_OFFSET = 32
 _SLOT = 8  # bytes; the driver reads as many as the parameter has
 _WRONG_CONTEXT = (201, 400)  # CUDA_ERROR_INVALID_CONTEXT and CUDA_ERROR_INVALID_HANDLE
@@ -57,6 +59,8 @@ class Function:
                 key = driver.bindings().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
                 driver.call("cuFuncSetAttribute", self.handle, key, shared_bytes)
         self.block, self._shape = block, (*block, shared_bytes)
+        starts_early = b"\tgriddepcontrol.wait;" in image and driver.version() >= _CAPTURES_EARLY_STARTS
+        self._attributes = (ctypes.addressof(_EARLY_START), 1) if starts_early else (0, 0)
         self._types = [U64] * parameters if isinstance(parameters, int) else parameters
         self._launch = driver.library().cuLaunchKernelEx
         self._handle = ctypes.byref(ctypes.c_char.from_address(int(self.handle)))  # ctypes converts any other form
@@ -102,7 +106,7 @@ class Function:
         """The parameters and then the configuration, which starts with the grid; in the forms that `queue` uses."""
         start = _SLOT * len(self._types)
         buffer = (ctypes.c_uint64 * ((start + _CONFIGURATION.size) // _SLOT))()
-        _CONFIGURATION.pack_into(buffer, start, 0, 0, 0, *self._shape, 0)
+        _CONFIGURATION.pack_into(buffer, start, 0, 0, 0, *self._shape, 0, *self._attributes)
         first = ctypes.addressof(buffer)
         pointers = (ctypes.c_void_p * len(self._types))(*range(first, first + start, _SLOT))
         pack = partial(struct.Struct(f"<{''.join(map(_format, self._types))}3I").pack_into, buffer, 0)
