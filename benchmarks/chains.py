@@ -15,6 +15,7 @@ from reducegen.bench.sampling import median_milliseconds
 from reducegen.errors import Source
 from reducegen.ir.types import SCALARS
 from reducegen.module import Unit
+from reducegen.pipeline import emit
 from reducegen.runtime.cuda import Function
 from reducegen.runtime.devices import DeviceName
 from reducegen.sim import DTYPES
@@ -58,6 +59,10 @@ class Chain:
 
     def compile(self, options):
         return Unit(Source("chain.rk", self.source()), options, {}, DeviceName.CUDA).kernels()[0]
+
+    def ptx(self, options):
+        """With its loop left rolled, as the peers' are."""
+        return emit("ptx", [self.compile(options)]).replace(".visible .entry", '.pragma "nounroll";\n.visible .entry')
 
     def seeds(self):
         random = np.random.default_rng(1)

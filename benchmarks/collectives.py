@@ -16,7 +16,6 @@ import nvcc
 from chains import Arena, Chain
 from figures import FIGURES, bar_chart, markdown_table
 from reducegen.passes import Options, Tune
-from reducegen.pipeline import emit
 from reducegen.runtime.cuda import open_gpu
 from reducegen.targets.nvidia import floor_for
 
@@ -139,8 +138,8 @@ def measure(gpu, target, cubin, number, row):
     with Arena(gpu, row.chain) as arena:
         functions = {arm: arena.load(cubin, f"{arm}{number}") for arm in row.arms}
         for tune, time, steps in ((Tune.LATENCY, arena.latency, 40_000), (Tune.THROUGHPUT, arena.throughput, 4_000)):
-            compiled = row.chain.compile(Options(target, tune=tune, fast_math=row.fast_math))
-            functions["reducegen"] = arena.load(emit("ptx", [compiled]).encode())
+            options = Options(target, tune=tune, fast_math=row.fast_math)
+            compiled, functions["reducegen"] = row.chain.compile(options), arena.load(row.chain.ptx(options).encode())
             for arm, function in functions.items():
                 check(arena, row, arm, function)
             results[tune] = compiled.sites[0].choice.winner.recipe, time(functions, steps, 9)

@@ -34,7 +34,6 @@ from reducegen.backends.nvptx.ptxas import to_sass
 from reducegen.bench.sampling import median_milliseconds
 from reducegen.export.builtin import builtin_header
 from reducegen.passes import Options, Tune
-from reducegen.pipeline import emit
 from reducegen.runtime.cuda import Function, open_gpu
 from reducegen.targets import find_target
 from reducegen.targets.nvidia import floor_for
@@ -115,7 +114,7 @@ def collectives():
         for number, row in enumerate(HEADLINE):
             with Arena(gpu, row.chain) as arena:
                 functions = {arm: arena.load(cubin, f"{arm}{number}") for arm in arms_of(row)}
-                functions["rk"] = arena.load(emit("ptx", [row.chain.compile(Options(target, tune=tune))]).encode())
+                functions["rk"] = arena.load(row.chain.ptx(Options(target, tune=tune)).encode())
                 for arm, function in functions.items():
                     check(arena, row, arm, function)
                 times.append(measure(arena, functions, steps, 9))
@@ -137,8 +136,7 @@ def instructions():
     for tune in (Tune.LATENCY, Tune.THROUGHPUT):
         sass, counts = to_sass(chains_cubin(tune, target), target), []
         for number, row in enumerate(HEADLINE):
-            ptx = emit("ptx", [row.chain.compile(Options(target, tune=tune))])
-            ptx = ptx.replace(".visible .entry", '.pragma "nounroll";\n.visible .entry')  # as in the C++ loop
+            ptx = row.chain.ptx(Options(target, tune=tune))
             loops = {arm: loop_of(sass, f"{arm}{number}") for arm in arms_of(row)}
             loops["rk"] = loop_of(to_sass(assembled(ptx, target), target), "chain")
             counts.append({arm: len(loop) for arm, loop in loops.items()})

@@ -32,9 +32,13 @@ def by_key(lanes: Lanes, request: Request, values: Values) -> Values:
     """Flipping the negative values' other bits puts all in order. NaN goes to the end at which it wins, or loses."""
     b, name, (value,) = lanes.b, request.monoid.name, values
     *lows, high = _flip_negatives(b, to_words(b, values))
-    nan_key = Const.of(I32, I32.highest if name in ("max", "nanmin") else I32.lowest)  # a NaN, whatever the low word
-    high = b.select(b.is_nan(value), nan_key, b.bitcast(high, I32))
-    *lows, high = extreme_words(lanes, Opcode(name.removeprefix("nan")), [*lows, high], request.log2_size)
+    opcode, high, is_nan_highest = Opcode(name.removeprefix("nan")), b.bitcast(high, I32), name in ("max", "nanmin")
+    if lows:
+        nan_key = Const.of(I32, I32.highest if is_nan_highest else I32.lowest)  # a NaN, whatever the low word
+        *lows, high = extreme_words(lanes, opcode, [*lows, b.select(b.is_nan(value), nan_key, high)], request.log2_size)
+    else:  # the NaNs of the other end wrap round, by additions, which leave the busy logic unit alone
+        turn = -_NANS_OF_ONE_SIGN if is_nan_highest else _NANS_OF_ONE_SIGN
+        high = b.sub(in_groups(lanes, opcode, b.add(high, turn), request.log2_size), turn)
     return from_words(b, [value.type], _flip_negatives(b, [*lows, b.bitcast(high, U32)]))
 
 
