@@ -101,6 +101,8 @@ LAYOUTS = {
         ("f32", "sum", (), "rows"),
         ("f32", "mean", (3,), "backwards"),
         ("f32", "max", (16,), "gaps"),
+        ("f32", "sum", (3,), "gaps"),
+        ("bf16", "sum", (7,), "rows"),
         ("bf16", "sum", (2, 10), "rows"),
         ("f16", "prod", (4,), "misaligned"),
         ("f64", "min", (5,), "columns"),
@@ -124,6 +126,7 @@ def test_segments_of_each_mean_length(on_cpu, random, length):
 @pytest.mark.parametrize(("row", "index"), [((), "i32"), ((8,), "i64")])
 def test_every_level_of_long_segments(random, monkeypatch, row, index):
     monkeypatch.setattr(segments, "_NARROW_CHUNK", 8)
+    monkeypatch.setattr(segments, "_WIDE_UPPER_CHUNK", 8)
     monkeypatch.setattr(segments, "_LANE_ROWS", 1)
     monkeypatch.setattr(segments, "_TEAM_ROWS", 1)
     monkeypatch.setattr(segments, "_DENSE_DEPTH", 1)
