@@ -15,7 +15,7 @@ from reducegen.fusion.trace.dtypes import TraceError
 from reducegen.fusion.trace.numbers import RuntimeFloat
 from reducegen.ops.operation import array, operation
 from reducegen.ops.segments import scatter_reduce
-from reducegen.ops.top_k import topk
+from reducegen.ops.top_k import best_numbers, topk
 
 _TOP_WEIGHT = 2.0**38
 _MOST_TOKENS = 2**24  # whose weights add up within an i64
@@ -42,11 +42,12 @@ def sample(logits: Any, uniform: Any, temperature: Any = 1.0, top_k: int | None 
     if x.is_empty:
         return np.zeros_like(x, np.int64, shape=batch)
     x = x.astype(x.dtype).reshape(-1, tokens)
-    x = np.where(np.isnan(x), -math.inf, x.astype(np.float16) if x.type.is_fp8 else x)  # f8e4m3fn has no -inf
+    x = x.astype(np.float16) if x.type.is_fp8 else x  # f8e4m3fn has no -inf
     uniform = np.where(temperature > 0, uniform, 0)  # the first of the best
     candidates = min(int(top_k or tokens), tokens)
     if candidates < tokens or (top_p is not None and tokens <= 1 << _DIGIT_BITS):
         return _draw_from_best(x, candidates, uniform, temperature, top_p).reshape(batch)
+    x = np.where(np.isnan(x), -math.inf, x)
     weights = _weights(x, x.max(-1, keepdims=True), temperature)
     return _draw(weights if top_p is None else _nucleus(x, weights, top_p), uniform).reshape(batch)
 
@@ -96,7 +97,7 @@ def _draw(weights: Any, uniform: Any) -> Any:
 
 
 def _draw_from_best(x: Any, count: int, uniform: Any, temperature: Any, top_p: Any) -> Any:
-    best, tokens = topk(x, count)
+    best, tokens = best_numbers(x, count)
     weights = _weights(best, best[:, :1], temperature)
     if top_p is not None:
         sums = np.cumsum(weights, -1)

@@ -61,21 +61,27 @@ def topk(x: Any, k: int, axis: int = -1, largest: bool = True) -> Any:
     k, axis = int(k), one_axis(axis, x.sizes)
     if not 0 <= k <= x.sizes[axis]:
         raise TraceError(f"`k` is {k}, but axis {axis} of `x` has {x.sizes[axis]!r} elements")
-    return tuple(moveaxis(part, -1, axis) for part in _best(moveaxis(x, axis, -1), k, bool(largest)))
+    return tuple(moveaxis(part, -1, axis) for part in _best(moveaxis(x, axis, -1), k, bool(largest), False))
+
+
+def best_numbers(x: Traced, k: int) -> tuple[Any, Any]:
+    """As `topk` of the rows with -inf for each NaN, but with no such copy. The type must have a -inf."""
+    values, indices = _best(x, k, True, True)
+    return where(np.isnan(values), -np.inf, values), indices
 
 
 @reducing_primitive
-def _best(x: Traced, k: int, largest: bool) -> list[Traced]:
+def _best(x: Traced, k: int, largest: bool, nan_is_lowest: bool) -> list[Traced]:
     *outer, length = x.sizes
     rows = _Rows(Buffer("values", x.type, 0), Buffer("indices", I64, 0), 0, 0, 1, 0, 0)
     if k and not x.is_empty:
-        rows = _Ranking(x.type, k, largest).best(reshape(x, (product(outer), length)))
+        rows = _Ranking(x.type, k, largest, nan_is_lowest).best(reshape(x, (product(outer), length)))
     assert rows.indices
     return [routines.read(buffer, (*outer, k)) for buffer in (rows.values, rows.indices)]
 
 
 @rule_of(_best)
-def _through_best(grads: Any, results: Any, x: Traced, k: int, largest: bool) -> Any:
+def _through_best(grads: Any, results: Any, x: Traced, k: int, *_: bool) -> Any:
     grad, indices = grads[0], results[1]
     if grad.is_empty:
         return (0,)
@@ -90,7 +96,8 @@ def _through_best(grads: Any, results: Any, x: Traced, k: int, largest: bool) ->
 
 
 class _Ranking:
-    def __init__(self, type: Scalar, k: int, largest: bool) -> None:
+    def __init__(self, type: Scalar, k: int, largest: bool, nan_is_lowest: bool) -> None:
+        self.nan_is_lowest = nan_is_lowest
         self.type, self.k, self.largest, self.key = type, k, largest, U64 if type.bytes == 8 else U32
         self.machine = routines.machine()
         has_room = self.machine.shared_bytes > 2 * _LONGEST_RUN * U64.bytes
@@ -172,6 +179,7 @@ class _Ranking:
             "T": self.type,
             "Key": self.key,
             "LARGEST": self.largest,
+            "NAN_IS_LOWEST": self.nan_is_lowest,
             "INDEXED": rows.indices is not None,
         }
         arrays = {"x": rows.values, "known": rows.indices or Buffer("unused", I64, 1), "values": values}
