@@ -63,7 +63,7 @@ def is_legal(s, nest, machine):
         fits = s.blocks == 1 and (s.height == 1 or not (is_team or is_split)) and (s.depth == 1 or bool(nest.reduced))
         fits &= s.vector <= (nest.longest_vector(nest.kept) if s.kind == "columns" else 1)
     if s.kind == "staggered":
-        line = product_of(d.size for d in nest.reduced[nest.fastest_reduced + 1 :])
+        line = product_of(d.size for d in nest.reduced[nest.stacked :])
         fits &= s.shares == s.rounds == 1 and 1 < s.depth <= line and s.lanes <= s.threads
     return (
         fits

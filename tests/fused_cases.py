@@ -79,6 +79,8 @@ def random_schedule(rng, nest, machine):
         shares, height = int(rng.choice([1, 1, 2, 4])), int(rng.choice([1, 1, 2, 3])) if kind == "rows" else 1
         lanes = power(16) if kind == "columns" else size if shares > 1 else power(size)
         schedule = Schedule(kind, lanes * shares, lanes, power(8), vector, height, shares, reason="forced")
+        if kind == "rows" and len(nest.reduced) == height == 1 and schedule.depth > 1 and rng.random() < 0.5:
+            schedule = replace(schedule, vector=2, is_ragged=True)
         is_split = schedule.chunks(nest.length) != 1
         if (is_split and kind == "rows" and lanes < size) or schedule.chunks(nest.length) > 40:
             return random_schedule(rng, nest, machine)
@@ -118,9 +120,9 @@ def random_schedule(rng, nest, machine):
 
 
 def _staggered(rng, nest, is_peeled):
-    if len(nest.reduced) < 2 or nest.fastest_reduced == len(nest.reduced) - 1:
+    if len(nest.reduced) < 2 or nest.stacked == len(nest.reduced):
         return None
-    line = math.prod(int(dimension.size) for dimension in nest.reduced[nest.fastest_reduced + 1 :])
+    line = math.prod(int(dimension.size) for dimension in nest.reduced[nest.stacked :])
     depth, lanes = 1 << int(rng.integers(1, min(line, 16).bit_length())), int(rng.choice([8, 32, 64]))
     return Schedule("staggered", 64, lanes, depth, rounds=1, is_peeled=is_peeled, reason="forced")
 
@@ -140,7 +142,11 @@ def _transposing(rng, nest):
 
 @contextmanager
 def random_schedules(rng):
-    with mock.patch.object(choose, "choose", lambda nest, machine: random_schedule(rng, nest, machine)):
+    def chosen(nest, machine):
+        schedule = random_schedule(rng, nest, machine)
+        return replace(schedule, ahead=256 * (schedule.depth % 4 == 0))
+
+    with mock.patch.object(choose, "choose", chosen):
         yield
 
 

@@ -16,6 +16,7 @@ from reducegen.fusion.graph.sizes import Int, product
 from reducegen.fusion.groups import Group
 from reducegen.ir.ops import VECTOR_BYTES
 
+_FEW_LINES = 16
 _LONG_ROW = 4096  # from here a map goes row by row, and wastes little at each row's end
 _LARGEST_FOR_I32 = 2**31 - 2**25  # leaves room for the indices of padding
 
@@ -96,9 +97,15 @@ class Nest:
         return abs(dimensions[-1].strides[self.largest]) if dimensions and self.largest else 0
 
     @property
-    def fastest_reduced(self) -> int:
-        """Which of the reduced dimensions has the largest access's neighbours nearest."""
-        return self.reduced.index(_slowest_first(self.reduced, self.largest)[-1])
+    def stacked(self) -> int:
+        """How many reduced dimensions, from the first, number a row's lines. Memory runs from line to line.
+
+        They end with the one that has the largest access's neighbours nearest, or go on while the lines are few.
+        """
+        cut, last = self.reduced.index(_slowest_first(self.reduced, self.largest)[-1]) + 1, self.step(self.reduced)
+        while 0 < self.step(self.reduced[: cut + 1]) < last and self.reduced[cut - 1].size < _FEW_LINES:
+            cut += 1
+        return cut
 
     @property
     def fastest_written(self) -> Dimension:

@@ -8,6 +8,8 @@ import pytest
 from fused_cases import SCALE, compose, compose_stacked, laid_out, random_schedules, random_shape, tree
 from oracle import DTYPES, assert_same
 from reducegen import LaunchError, fuse, ops
+from reducegen.fusion import choose
+from reducegen.fusion.schedules.schedule import Schedule as Tiling
 from reducegen.sim import Schedule, scheduled
 from support import EXAMPLES
 
@@ -104,6 +106,34 @@ def test_blocks_may_start_in_any_order(shape):
     for seed in range(6):
         with scheduled([Schedule(seed, resident=2)]):
             assert_same(function(x), prefixes(x, 0))
+
+
+@pytest.mark.parametrize(
+    ("function", "length", "tiling"),
+    [
+        (floats, 33_000, {"threads": 32}),  # three digits of chunks
+        (recurrence, 4_500, {"threads": 64, "shares": 2}),
+        (lambda x, *_: (x.cumsum(),), 17_003, {"threads": 64, "shares": 2, "depth": 2, "vector": 2, "is_ragged": True}),
+    ],
+)
+def test_chunks_past_a_subgroups_worth(nvidia, monkeypatch, function, length, tiling):
+    usual, forced = choose.choose, Tiling("rows", lanes=32, reason="forced", **tiling)
+    monkeypatch.setattr(choose, "choose", lambda nest, machine: forced if nest.group.is_scan else usual(nest, machine))
+    x = np.random.default_rng(length).standard_normal(length, "f4")
+    expected = expected_of(function, x, 0, False) if function in (floats, recurrence) else [prefixes(x)]
+    for result, wanted in zip(fuse(function, **nvidia)(x, 0, False), expected, strict=True):
+        assert_same(result, wanted)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("shape", [(40_000_003,), (1 << 25,), (3000, 1024), (70_000, 64), (1001, 2051)])
+def test_large_cumulative_sums(shape):
+    x = np.random.default_rng(shape).standard_normal(shape, "f4")
+    totals = ops.cumsum(x, 0, device="cuda")
+    for at in (*np.random.default_rng(0).integers(len(x), size=12), *range(len(x) - 4, len(x))):
+        assert_same(totals[at], tree(x[: at + 1].T))
+    whole = (x * 4).astype("i4")
+    assert np.array_equal(ops.cumsum(whole, 0, dtype="i4", device="cuda"), whole.cumsum(0))
 
 
 def test_numpys_functions_and_what_is_built_on_them(nvidia):

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from reducegen.fusion.choose.columns import across_rows, staggered, transposing
 from reducegen.fusion.choose.occupancy import occupancy_for
+from reducegen.fusion.choose.prefetch import ahead_for
 from reducegen.fusion.choose.rows import along_rows, few_columns
 from reducegen.fusion.choose.scans import scan
 from reducegen.fusion.choose.traits import (
@@ -26,7 +27,7 @@ _SECTOR_BYTES = 32  # the least that a GPU reads
 
 def choose(nest: Nest, machine: Machine) -> Schedule:
     schedule = _tiling(nest, machine)
-    return replace(schedule, occupancy=occupancy_for(schedule, nest))
+    return replace(schedule, occupancy=occupancy_for(schedule, nest), ahead=ahead_for(schedule, nest, machine))
 
 
 def _tiling(nest: Nest, machine: Machine) -> Schedule:

@@ -10,6 +10,7 @@ from reducegen.fusion.choose.traits import (
     filling_threads,
     fitted,
     fitted_if_it_pays,
+    is_costly,
     is_large,
     loads_in_flight,
     may_peel,
@@ -46,6 +47,8 @@ def across_rows(nest: Nest, machine: Machine) -> Schedule:
         team = Schedule("columns", lanes * shares, lanes, held, vector, 1, shares, reason="a block holds some columns")
         return fitted(team, nest) if is_big else team
     depth = deepest if length >= 4 * deepest else max(deepest // 4, 1)
+    if bytes_of_totals(nest) > 12 and len(nest.reduced) > 1:
+        depth = min(depth, 16)
     if 0 < nest.step(nest.reduced) * widest(nest) < 128:  # the cache must keep each lane's lines a while
         depth = min(depth, 32 // min(widest(nest), 4))
     columns, tiles, most = nest.rows // vector, ceil_div(length, depth), 1 << _COLUMN_LEVELS
@@ -103,13 +106,19 @@ def patch_of(cells: int, width: Int, height: Int) -> tuple[int, int]:
 
 
 def staggered(nest: Nest) -> Schedule | None:
-    cut = nest.fastest_reduced + 1
+    cut = nest.stacked
     if cut == len(nest.reduced) or not is_large(nest) or nest.step(nest.reduced[:cut]) == 0:
         return None
     line = product(dimension.size for dimension in nest.reduced[cut:])
     if line < 16 or (0 < nest.step(nest.kept) < nest.step(nest.reduced[:cut]) and nest.kept[-1].size >= 16):
         return None
     is_peeled = nest.reduced[-1].size >= 256
+    if is_peeled and nest.step(nest.reduced) <= (3 if widest(nest) <= 2 else 2):
+        return None  # too few lines to give the lanes neighbours: to read each line apart costs less
     depth = 64 if is_peeled and widest(nest) <= 4 else 32 if line >= 64 else 16
+    depth = min(depth, 128 // widest(nest), 32) if is_costly(nest) else depth
     reason = "memory runs along a reduced axis that is not the last"
-    return Schedule("staggered", THREADS // (1 + is_peeled), 32, depth, rounds=1, is_peeled=is_peeled, reason=reason)
+    most = THREADS // 32 // (1 + is_peeled)
+    layers = most if line > (most - 1) * depth else int(ceil_div(line, depth))
+    lanes = 32 * (most // layers)
+    return Schedule("staggered", lanes * layers, lanes, depth, rounds=1, is_peeled=is_peeled, reason=reason)

@@ -1,17 +1,18 @@
-"""Chooses a schedule for a group that also reduces down its columns. These sizes are reasoned, and not yet fitted."""
+"""Chooses a schedule for a group that also reduces down its columns."""
 
 from __future__ import annotations
 
 from reducegen.fusion.choose.traits import is_large, widest
-from reducegen.fusion.graph.sizes import ceil_div, power_of_two_from
+from reducegen.fusion.graph.sizes import Int, ceil_div, power_of_two_from
 from reducegen.fusion.nest import Nest
 from reducegen.fusion.schedules.schedule import Machine, Schedule
 
 _RESIDENT_THREADS = 512  # on a multiprocessor, with 128 registers each
+_CROWDED_THREADS = 768  # with 80
 _TILE_BYTES = 64  # of each array, in a thread. Two such tiles and the work on one fill those registers.
 _MOST_HEIGHT, _MOST_COLUMNS = 4, 16  # of a tile; with more columns, ptxas spills
 _SHORTEST = 128  # a shorter row would leave most of a subgroup idle
-_LONGEST_RUN = 128  # rows
+_LONGEST_RUN = 64  # rows
 _OTHER_SHARED_BYTES = 2048  # for the collectives, and the GPU's own use
 
 
@@ -26,18 +27,28 @@ def choose(nest: Nest, machine: Machine) -> Schedule | None:
         return None
     height = min(_RESIDENT_THREADS * elements // power_of_two_from(nest.length), elements // vector, _MOST_HEIGHT)
     depth = elements // height // vector
+    # Smaller tiles in more threads hide more latency, where elements go singly or a block would have few subgroups.
+    is_crowded = height == 2 and widest(nest) == 2 and nest.length <= _CROWDED_THREADS * 8
+    is_crowded = is_crowded and (len(nest.streams) <= 2 or vector == 1)
+    depth = max(8 // vector, 1) if is_crowded else depth
+    height = 1 if depth > 1 and vector == 8 else height  # ptxas would spill
     shares = int(ceil_div(nest.length, lanes * depth * vector))
     threads = lanes * shares if shares > 1 else 128
-    resident, teams = _RESIDENT_THREADS // threads, threads // (lanes * shares)
+    resident, teams = (_CROWDED_THREADS if is_crowded else _RESIDENT_THREADS) // threads, threads // (lanes * shares)
     column = sum(store.value.type.bytes for store in nest.group.stores if store.down_columns)
     room = max(machine.shared_bytes // resident - _OTHER_SHARED_BYTES, 0)
     turns = min(1 << room // (threads * depth * vector * column), _LONGEST_RUN // height)
     # A run's totals are written and read. That must cost at most half of reading its rows again.
     shortest = max(4 * column // sum(leaf.type.bytes for leaf in nest.streams), height)
-    while height * turns >= 2 * shortest and nest.rows < height * turns * teams * resident * machine.multiprocessors:
-        turns //= 2
     if height * turns < shortest:
         return None
+
+    def rows_of_the_busiest(turns: int) -> Int:
+        """The blocks go in waves, and the last may be nearly empty."""
+        waves = ceil_div(nest.rows, height * turns * teams * resident * machine.multiprocessors)
+        return waves * (4 * height * turns + height + shortest)
+
+    turns = min((turns >> at for at in range(4) if height * (turns >> at) >= shortest), key=rows_of_the_busiest)
     reason = "a block takes a run of rows, and also reduces down their columns"
     return Schedule(
         "rows", threads, lanes, depth, vector, height, shares, turns=turns, occupancy=resident, reason=reason

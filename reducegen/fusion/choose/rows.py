@@ -7,6 +7,7 @@ from dataclasses import replace
 from reducegen.fusion.choose.columns import across_rows
 from reducegen.fusion.choose.traits import (
     THREADS,
+    bytes_of_totals,
     filling_threads,
     finds_positions,
     fitted_if_it_pays,
@@ -41,7 +42,9 @@ def along_rows(nest: Nest, machine: Machine) -> Schedule:
     if length <= size * deepest * vector:
         steps = power_of_two_from(ceil_div(length, vector))
         lanes = min(steps, size)
-        while is_many and lanes > 2 and 2 * steps // lanes <= min(deepest, lanes // 2):
+        # Half a subgroup's narrow elements would straddle the sectors that it writes.
+        is_kept_whole = steps > 128 and vector * widest(nest) < 4 and writes_elements(nest) and _sums(nest) <= 1
+        while is_many and not is_kept_whole and lanes > 2 and 2 * steps // lanes <= min(deepest, lanes // 2):
             lanes //= 2
         height = max(loads * lanes // steps, 1) if is_many else 1
         reason = "a row fits in one subgroup's registers"
@@ -60,13 +63,16 @@ def few_columns(nest: Nest, machine: Machine) -> Schedule:
     return _one_pass(schedule, nest, machine)
 
 
+def _sums(nest: Nest) -> int:
+    return sum(reduction.combiner.is_ordered for reduction in nest.group.reductions)
+
+
 def _vector_along_rows(nest: Nest) -> tuple[int, bool]:
     """Its length, and whether it is ragged."""
     vector, whole = nest.longest_vector(nest.reduced), VECTOR_BYTES // (nest.largest.type.bytes if nest.largest else 4)
     if vector == whole or not nest.largest:
         return vector, False
-    sums = sum(reduction.combiner.is_ordered for reduction in nest.group.reductions)
-    if vector == 1 and whole > 4 and sums > 1 and 256 < nest.length <= 8192 and has_many_rows(nest):
+    if vector == 1 and whole > 4 and _sums(nest) > 1 and 256 < nest.length <= 8192 and has_many_rows(nest):
         return 2, True  # half the shuffles
     if writes_elements(nest) or not is_large(nest):
         return 1 if nest.length <= 4096 else vector, False  # fewer versions to compile
@@ -81,12 +87,15 @@ def _vector_along_rows(nest: Nest) -> tuple[int, bool]:
 
 def _streaming(schedule: Schedule, nest: Nest) -> Schedule:
     """Deeper, for a long row of a large array: more loads are in flight, and fewer shuffles are spent on each."""
+    # The deepest tiles of a costly reduction take too many registers, or leave much of a row to its ragged edge.
+    has_long_edge = schedule.is_ragged and is_large(nest) and nest.length < 1 << 16
+    most = 32 if is_costly(nest) and (has_long_edge or (bytes_of_totals(nest) > 12 and widest(nest) == 4)) else 64
     for _ in range((1 + is_costly(nest)) * (len(nest.reduced) == 1 or schedule.moved_together > 1)):
-        has_room = schedule.depth < schedule.lanes and schedule.depth * schedule.vector * schedule.height < 64
+        has_room = schedule.depth < schedule.lanes and schedule.depth * schedule.vector * schedule.height < most
         if has_room and not finds_positions(nest) and is_large(nest) and nest.length >= 6 * schedule.span:
             schedule = replace(schedule, depth=2 * schedule.depth)
-    is_scalar = schedule.moved_together == 1
-    return replace(schedule, is_peeled=is_scalar and may_peel(nest, schedule.span), levels=_ROW_LEVELS)
+    has_many_masks = schedule.moved_together == 1 or bytes_of_totals(nest) > 12
+    return replace(schedule, is_peeled=has_many_masks and may_peel(nest, schedule.span), levels=_ROW_LEVELS)
 
 
 def _one_pass(schedule: Schedule, nest: Nest, machine: Machine) -> Schedule:

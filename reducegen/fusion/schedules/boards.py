@@ -6,7 +6,11 @@ entry for each set bit of its number:
     entry     0    1      2    3      4    5      6
     chunks    0    0..1   2    0..3   4    4..5   6       chunk 7 reads 6, 5 and 3
 
-An entry has a cell for each row of each strip, which is the rows that one block takes.
+Each entry waits for another, so the chain of waits is as long as the bits are many. Where a subgroup's lanes are free
+to read an entry each, a live board has the subgroup's size for its radix instead of 2: with 32, entries 0 to 30 hold
+one chunk each, and entry 31 holds 0..31. The lanes then work out the same runs.
+
+An entry has a cell for each row of each strip.
 """
 
 from __future__ import annotations

@@ -49,7 +49,7 @@ class RowWriter(KernelWriter):
         beside = f"subgroup.lane / {schedule.lanes}" if side_by_side > 1 else "0"
         wanted = added(times(unit, together), *tile.counting(Along.HEIGHT, side_by_side), beside)
         wanted, rows = tile.let("wanted", wanted), tile.size("rows", self.row_count)
-        self.unit, self.wanted, self.rows = unit, wanted, rows
+        self.unit, self.rows = unit, rows
         share = added(times(chunk, schedule.shares * schedule.blocks), share)
         leader = "thread_id.x == 0" if schedule.shares * schedule.blocks > 1 else f"{self.member} == 0"
         apart = schedule.vector // tile.vector  # the steps from one lane's first to the next one's

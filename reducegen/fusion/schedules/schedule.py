@@ -8,6 +8,8 @@ from typing import Literal
 from reducegen.fusion.graph.sizes import Int, ceil_div
 from reducegen.targets import Target
 
+LINE_BYTES = 128  # of the cache
+
 
 @dataclass(frozen=True)
 class Machine:
@@ -44,6 +46,7 @@ class Schedule:
     least_length: int = 0  # the steps before it need no clamp or mask either
     patch: tuple[int, int] = (1, 1)  # a transposing block's rows: along the input's memory, and along the result's
     turns: int = 0  # the tiles of rows that a team takes one after another, if it also reduces down their columns
+    ahead: int = 0  # in bytes: a block prefetches the input that lies so far past its own; 0 for none
     occupancy: int = 0  # as the language's clause has it; 0 for none
     is_backwards: bool = False  # the grid's first block does the last one's work
     reason: str = ""

@@ -26,7 +26,7 @@ class StaggeredWriter(ColumnWriter):
     def locate(self, block: str) -> Place:
         nest, tile, text, depth = self.nest, self.tile, self.text, self.schedule.depth
         self.split_block()
-        layers, cut = self.schedule.threads // self.schedule.lanes, nest.fastest_reduced + 1
+        layers, cut = self.schedule.threads // self.schedule.lanes, nest.stacked
         lines, period = (product(d.size for d in part) for part in (nest.reduced[:cut], nest.reduced[cut:]))
         count = ceil_div(period, depth * layers) * self.row_count * lines
         wanted = tile.let("wanted", added(times(block, self.schedule.lanes), self.lane))

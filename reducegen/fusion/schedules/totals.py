@@ -91,6 +91,7 @@ class Combinings:
     """All of a group's combiners as one, on all their parts in a row."""
 
     def __init__(self, nest: Nest, tile: Tile) -> None:
+        self.text = tile.text
         self.each = [Combining(reduction.combiner, tile) for reduction in nest.group.reductions]
         self.identity = [part for combining in self.each for part in combining.identity]
         self.types = [part.type for combining in self.each for part in combining.combiner.identity]
@@ -103,6 +104,17 @@ class Combinings:
             own = slice(len(results), len(results) + len(combining.identity))
             results += combining.let(combining.pair(left[own], right[own]), NOWHERE)
         return results
+
+    def let(self, wish: str, parts: Parts, keyword: str = "let") -> Parts:
+        return [Value(self.text.let(wish, part.text, keyword)) for part in parts]
+
+    def assign(self, places: Parts, parts: Parts) -> None:
+        for place, part in zip(places, parts, strict=True):
+            self.text.line(f"{place} = {part};")
+
+
+def chosen(condition: str, yes: Parts, no: Parts) -> Parts:
+    return [Value(f"where({condition}, {a}, {b})") for a, b in zip(yes, no, strict=True)]
 
 
 def as_tuple(parts: Sequence[Value]) -> str:

@@ -107,7 +107,8 @@ class TransposingWriter(ColumnWriter):
             slot, step = self._divided(number, length, cells * length)
         across, down = self._divided(slot, tall, cells)
         with values.scope():
-            values.offsets, (values.coordinates, mask) = Value("0"), self._rows(across, down, is_clamped=False)
+            values.offsets, values.wrapped = Value("0"), None
+            values.coordinates, mask = self._rows(across, down, is_clamped=False)
             if self.nest.reduced and not store.is_per_row:
                 values.coordinates += tile.coordinates("j", step, values.sizes(self.nest.reduced))
                 mask = both(mask, Value(f"{enclosed(step.text)} < {self.length}", step.along))

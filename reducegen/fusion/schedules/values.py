@@ -27,6 +27,7 @@ class Values:
         self.offsets = Value("0")  # from the last coordinate. Kept apart, constant ones cost no instruction.
         self.whole_vectors: Value | None = None  # their offsets, where a ragged tile is wholly inside its row
         self.unclamped: tuple[Value, Value] | None = None  # a last coordinate and offsets that suit a masked store
+        self.wrapped: tuple[Value, list[Value]] | None = None  # the elements that have other coordinates, and those
         self.known: dict[Node, Value] = {}
         self.positions: dict[str, Value] = {}
         self.uses = Counter([*nest.group.roots, *(operand for node in nest.nodes for operand in operands_of(node))])
@@ -128,10 +129,15 @@ class Values:
                 return times(times(steps, self.vector // unit), self._stride(name, stride))
             return times(steps, self._stride(name, stride // unit))
 
-        at = added(*map(distance, self.coordinates, self.dimensions))
-        if leaf.layout.offset != 0:
-            at = added(at, self.tile.size(f"{name}_start", leaf.layout.offset // unit, "start"))
-        if self.dimensions and (further := distance(self.offsets, self.dimensions[-1])).text != "0":
+        offset = leaf.layout.offset
+        start = self.tile.size(f"{name}_start", offset // unit, "start") if offset != 0 else "0"
+        at = added(*map(distance, self.coordinates, self.dimensions), start)
+        if self.wrapped and any(dimension.strides[leaf] != 0 for dimension in self.nest.reduced):
+            wraps, coordinates = self.wrapped
+            other = added(*map(distance, coordinates, self.dimensions), start)
+            chosen = Value(f"where({wraps}, {other}, {at})", joined([wraps, other, at]))
+            at = added(chosen, distance(self.offsets, self.dimensions[-1]))
+        elif self.dimensions and (further := distance(self.offsets, self.dimensions[-1])).text != "0":
             at = added(at if self.tile.index is I64 else Value(f"i64({at})", at.along), further)
         if at.text not in self.positions:
             self.positions[at.text] = self.tile.let("at", at) if at.text != "0" else at
@@ -141,10 +147,10 @@ class Values:
     def scope(self) -> Iterator[None]:
         """What is worked out inside a block of the text is forgotten after it."""
         outside = dict(self.known), dict(self.positions), list(self.coordinates)
-        addressing = self.offsets, self.whole_vectors, self.unclamped
+        addressing = self.offsets, self.whole_vectors, self.unclamped, self.wrapped
         yield
         self.known, self.positions, self.coordinates = outside
-        self.offsets, self.whole_vectors, self.unclamped = addressing
+        self.offsets, self.whole_vectors, self.unclamped, self.wrapped = addressing
 
     def _element_position(self, leaf: Access, name: str) -> Value:
         at = self.tile.widened(self.position(leaf, name))

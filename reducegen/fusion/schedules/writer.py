@@ -8,11 +8,12 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
-from reducegen.fusion.graph.sizes import Int, product
+from reducegen.fusion.graph.nodes import Buffer
+from reducegen.fusion.graph.sizes import Int, ceil_div, product, value_of
 from reducegen.fusion.groups import Store
 from reducegen.fusion.nest import Nest
 from reducegen.fusion.schedules.scalars import enclosed
-from reducegen.fusion.schedules.schedule import Machine, Schedule
+from reducegen.fusion.schedules.schedule import LINE_BYTES, Machine, Schedule
 from reducegen.fusion.schedules.text import Text
 from reducegen.fusion.schedules.tiles import Along, Tile, Value, added, times
 from reducegen.fusion.schedules.values import Values
@@ -49,7 +50,28 @@ class TileWriter(ABC):
             block = self.text.let("block_number", f"{self.tile.as_index('block_id.y')} * grid_dim.x + block_id.x")
         elif schedule.is_backwards:
             block = self.text.let("block_number", self.tile.as_index("grid_dim.x - 1 - block_id.x"))
+        start = len(self.text.lines)
         self.place = self.locate(block)
+        if schedule.ahead:  # before all else, as a scan's block must wait for its number
+            located, self.text.lines = self.text.lines[start:], self.text.lines[:start]
+            self._prefetch(block)
+            self.text.lines += located
+
+    def _prefetch(self, block: str) -> None:
+        """The blocks sweep each stream in order, so each takes an equal stretch, and a thread a line of the cache."""
+        schedule, text, streams = self.schedule, self.text, self.nest.streams
+        elements = schedule.height * schedule.depth * schedule.vector * value_of(schedule.rounds or 1)  # of a thread
+        for leaf in streams:
+            buffer = leaf.source
+            assert isinstance(buffer, Buffer)
+            unit = self.tile.vector if self.values.is_vector(leaf) else 1
+            step, ahead = (size // leaf.type.bytes // unit for size in (LINE_BYTES, schedule.ahead // len(streams)))
+            stretch = text.scalar("stretch", I64, ceil_div(buffer.size // unit, self.place.blocks))
+            start = text.let("ahead", f"{block} * {stretch} {'-' if schedule.is_backwards else '+'} {ahead}")
+            for lines in range(0, -(-elements * leaf.type.bytes // LINE_BYTES) * schedule.threads, schedule.threads):
+                own = times(added("thread_id.x", str(lines)), step)
+                at = f"{start} + {own}{', 0' * (unit > 1)}"
+                text.line(f"if {own} < {stretch} {{ {text.array(buffer, unit)}.prefetch({at}); }}")
 
     @abstractmethod
     def locate(self, block: str) -> Place: ...
@@ -104,8 +126,25 @@ class TileWriter(ABC):
         wanted = added(first, offsets)
         wanted = tile.let("step", Value(tile.as_index("i32(0)")) if wanted.text == "0" else wanted)
         step = tile.let("clamped", Value(f"min({wanted}, {self.length} - 1)", wanted.along))
-        values.coordinates += tile.coordinates("j", step, values.sizes(self.nest.reduced))
+        sizes = values.sizes(self.nest.reduced)
+        if len(sizes) > 1 and offsets.along and sizes[-1] >= self.span:
+            self._enter_two_lines(start, step, sizes)
+        else:
+            values.coordinates += tile.coordinates("j", step, sizes)
         return tile.let("inside", Value(f"{wanted} < {self.length}", wanted.along))
+
+    def _enter_two_lines(self, start: Value, step: Value, sizes: list[Int]) -> None:
+        """The tile meets at most two lines of the last dimension, so its elements need no division of their own."""
+        tile, values = self.tile, self.values
+        *lines, size = sizes
+        start = tile.let("start", Value(f"min({start}, {self.length} - 1)"))
+        line, place = tile.divide(("line", "place"), start, size, name := f"j{len(lines)}_count")
+        ahead = tile.let("along", Value(f"{step} - ({start} - {place})", step.along))
+        wraps = tile.let("wraps", Value(f"{ahead} >= {tile.size(name, size)}", step.along))
+        following = tile.coordinates("j", tile.let("next_line", Value(f"{line} + 1")), lines)
+        values.wrapped = wraps, [*values.coordinates, *following, Value(f"-{tile.size(name, size)}")]
+        values.coordinates += [*tile.coordinates("j", line, lines), Value("0")]
+        values.offsets = ahead
 
     def _steps_surely_left(self) -> int:
         """From the last lane's first step to the end of the shortest row."""
