@@ -9,15 +9,17 @@ import numpy as np
 from reducegen.fusion.trace.array import Traced, one_axis
 from reducegen.fusion.trace.dtypes import TraceError
 from reducegen.fusion.trace.indexing import along, indices_along
+from reducegen.fusion.trace.reducing import reduce_by
 from reducegen.fusion.trace.shaping import expand_dims, squeeze
 from reducegen.fusion.trace.stages import refuse_on_the_host
-from reducegen.fusion.trace.statistics import one_over
-from reducegen.fusion.trace.tracking import with_own_gradient
+from reducegen.fusion.trace.statistics import exponential, one_over, sum_of_exponentials
+from reducegen.fusion.trace.tracking import kept, with_own_gradient
 from reducegen.fusion.trace.ufuncs import clipped, where
 from reducegen.ops.normalisations import exponentials, log_softmax
 from reducegen.ops.operation import array, floats, operation
 
 _REDUCTIONS = ("mean", "sum", "none")
+_LONGEST_IN_TWO_PASSES = 1 << 15  # classes: a longer row no longer stays in one block
 
 
 @operation
@@ -61,7 +63,8 @@ def cross_entropy(
 
 @with_own_gradient
 def _of_classes(x: Any, label: Any, is_counted: Traced, is_wrong: Traced, axis: int, smoothing: float) -> Any:
-    top, grown, total = exponentials(x, axis)
+    is_long = x.type.is_half and x.sizes[axis] > _LONGEST_IN_TWO_PASSES
+    top, grown, total = (_exponentials_in_one_pass if is_long else exponentials)(x, axis)
     label, share = clipped(label, 0, x.sizes[axis] - 1), one_over(x.sizes[axis])
     expected = along(x, axis, label) - top
     if smoothing:
@@ -78,6 +81,13 @@ def _of_classes(x: Any, label: Any, is_counted: Traced, is_wrong: Traced, axis: 
         return (where(is_counted, grown * (grad / total) - wanted, 0),)
 
     return where(is_counted, where(is_wrong, np.nan, np.log(total) - expected), 0), backward
+
+
+def _exponentials_in_one_pass(x: Any, axis: int) -> tuple[Any, Any, Any]:
+    """It takes more arithmetic, which pays only where the exponential is the hardware's."""
+    top, rest = reduce_by(sum_of_exponentials(x), axis, True)
+    total = kept(1 + rest + (top - top))  # NaN beside an infinity, as from two passes
+    return (top := kept(top)), exponential(x - top), total
 
 
 def _check_options(ignore_index: object, smoothing: Any, reduction: object) -> None:

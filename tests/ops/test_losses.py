@@ -21,6 +21,17 @@ def test_the_loss_and_its_gradient(device):
     np.testing.assert_allclose(gradient, (np.exp(LOGS) * shares.sum(1, keepdims=True) - shares) / 4, 1e-5, 1e-7)
 
 
+@pytest.mark.parametrize("classes", [999, 32_769])
+def test_narrow_logits_that_are_masked_or_not_finite(device, classes):
+    x, labels = np.random.default_rng(1).standard_normal((4, classes)).astype(ml_dtypes.bfloat16), np.full(4, 5)
+    x[0, 6::2], x[1], x[2, 9], x[3, 9] = -np.inf, -np.inf, np.inf, np.nan
+    logs = x[0].astype("f8") - np.logaddexp.reduce(x[0].astype("f8"))
+    losses = ops.cross_entropy(x, labels, reduction="none", device=device).astype("f8")
+    np.testing.assert_allclose(losses, [-logs[5], np.nan, np.nan, np.nan], 2**-8)
+    gradient = ops.cross_entropy.vjp(1.0, x[:1], labels[:1], device=device)[0].astype("f8")
+    np.testing.assert_allclose(gradient[0], np.exp(logs) - (np.arange(classes) == 5), 2**-7)
+
+
 def test_with_every_label_ignored_the_mean_is_nan_and_the_gradient_is_zero(device):
     x, labels = np.full((2, 3), -np.inf, "f4"), np.full(2, 255, "u1")
     assert np.isnan(ops.cross_entropy(x, labels, 255, device=device))
