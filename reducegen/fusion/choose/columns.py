@@ -118,7 +118,9 @@ def staggered(nest: Nest) -> Schedule | None:
     depth = 64 if is_peeled and widest(nest) <= 4 else 32 if line >= 64 else 16
     depth = min(depth, 128 // widest(nest), 32) if is_costly(nest) else depth
     reason = "memory runs along a reduced axis that is not the last"
-    most = THREADS // 32 // (1 + is_peeled)
+    # The layers' partial totals are neighbours in memory, so large totals want many layers.
+    least = 16 if is_costly(nest) and widest(nest) >= 4 else 32
+    most = THREADS // least // (1 + (is_peeled and not is_costly(nest)))
     layers = most if line > (most - 1) * depth else int(ceil_div(line, depth))
-    lanes = 32 * (most // layers)
+    lanes = least * (most // layers)
     return Schedule("staggered", lanes * layers, lanes, depth, rounds=1, is_peeled=is_peeled, reason=reason)

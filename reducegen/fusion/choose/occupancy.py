@@ -44,7 +44,7 @@ def _registers(schedule: Schedule, nest: Nest) -> int:
     distances = schedule.depth if schedule.chunks(nest.length) == 1 else 0
     counters = schedule.levels * vector if is_ordered(nest) and vector > 1 else 0
     if loaded + distances + counters <= 32 and not is_costly(nest):
-        return 64
+        return 80 if schedule.depth == 32 else 64
     if widest(nest) * vector > 2 or len(nest.reduced) > 1 or bytes_of_totals(nest) > 8:
         return 128
     return 64 if is_costly(nest) else 80

@@ -37,7 +37,11 @@ def along_rows(nest: Nest, machine: Machine) -> Schedule:
         loads = max(16 // vector, 1)  # each element has its own coordinates, which take registers
     is_many = has_many_rows(nest)
     deepest = min(2 * loads, size) if is_many else loads
-    if is_many and length <= (16 if is_costly(nest) else 8) and vector == 1:
+    # Lanes that share a short row would each repeat its shuffles of wide totals, and what is done with those.
+    is_widened = (
+        bytes_of_totals(nest) >= 8 and widest(nest) == 2 and not (writes_elements(nest) or finds_positions(nest))
+    )
+    if is_many and length <= (32 if is_widened else 16 if is_costly(nest) else 8) and vector == 1:
         return across_rows(nest, machine)
     if length <= size * deepest * vector:
         steps = power_of_two_from(ceil_div(length, vector))
@@ -113,6 +117,8 @@ def _one_pass(schedule: Schedule, nest: Nest, machine: Machine) -> Schedule:
     schedule = replace(schedule, threads=shares * size, shares=shares)
     if (rows * shares >= filling // 3 and tiles <= shares * most) or tiles <= 2 * shares:
         whole = replace(schedule, rounds=power_of_two(ceil_div(tiles, shares)), reason="a block streams each row")
+        if is_large(nest) and tiles <= shares:  # with no loop, and no registers for its counters
+            whole = replace(whole, rounds=1, levels=1)
         return fitted_if_it_pays(whole, nest)
     rounds = power_of_two(ceil_div(rows * tiles, 4 * filling))
     return replace(schedule, rounds=min(rounds, most), reason="too few rows to fill the GPU")
