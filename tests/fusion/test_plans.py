@@ -49,10 +49,16 @@ def test_launches_and_bytes(function, arguments, launches, sweeps):
         (lambda x: x.sum(), X.T, "staggered"),
         (lambda x: x.max(), X.T, "rows"),
         (lambda x: ops.softmax(x), X.reshape(64, -1).T, "transposing"),
+        (lambda x: ops.softmax(x), X.reshape(8, -1, 4).transpose(1, 0, 2), "transposing"),
     ],
 )
 def test_the_schedule_follows_memory(function, x, schedule):
     assert on_cpu(function).explain(x)[0]["schedule"] == schedule
+
+
+def test_a_result_that_lies_across_long_rows_is_written_by_a_launch_that_transposes():
+    x = np.empty((56, 4945, 159), DTYPES["bf16"]).transpose(0, 2, 1)
+    assert "through shared memory" in on_cpu(lambda x: ops.softmax(x, 1)).explain(x)[-1]["reason"]
 
 
 def test_the_source_compiles_and_gives_the_same_bits():

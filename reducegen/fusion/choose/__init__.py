@@ -43,7 +43,9 @@ def _tiling(nest: Nest, machine: Machine) -> Schedule:
         is_along = False  # a row's neighbours do not even fill a sector
     if is_along and nest.kept and nest.targets and nest.length <= 32:
         # If the result lies otherwise, a thread takes a whole row, so that the lanes can write neighbours.
-        is_along = nest.writes_along_rows if writes_elements(nest) else nest.fastest_written is nest.kept[-1]
+        is_along = nest.fastest_written is nest.kept[-1]
+        if writes_elements(nest):
+            is_along = nest.writes_along_rows and (is_along or nest.length * widest(nest) > _SECTOR_BYTES)
     is_tiny = is_along and 4 < nest.length <= 16 and is_large(nest)
     is_tiny = is_tiny and nest.longest_vector(nest.reduced) * min(widest(nest), 4) <= 4  # with no wide vectors
     if (is_tiny or not is_along) and (schedule := transposing(nest, machine)):
@@ -68,7 +70,7 @@ def scatters_its_result(schedule: Schedule, nest: Nest) -> bool:
     if not nest.kept or not writes_elements(nest) or not is_large(nest) or nest.length <= 32:
         return False
     if schedule.kind == "rows":
-        return schedule.height == 1 and not nest.writes_along_rows
+        return schedule.height != nest.kept[-1].size and not nest.writes_along_rows
     return schedule.kind == "columns" and (nest.writes_along_rows or nest.fastest_written is not nest.kept[-1])
 
 

@@ -32,7 +32,7 @@ def _registers(schedule: Schedule, nest: Nest) -> int:
         return 0 if is_costly(nest) else 128
     if schedule.kind == "rows":
         if is_costly(nest):
-            return 80 if widest(nest) <= 4 and bytes_of_totals(nest) * elements <= 512 else 0
+            return 80 if widest(nest) <= 4 and loaded <= 64 and bytes_of_totals(nest) * elements <= 512 else 0
         if schedule.is_ragged and elements > 32:  # the elements of an edge are loaded singly
             return 80 if is_ordered(nest) else 128
         if loaded > (16 if len(nest.reduced) > 1 and vector == 1 else 32):  # each has an address of its own
@@ -45,6 +45,6 @@ def _registers(schedule: Schedule, nest: Nest) -> int:
     counters = schedule.levels * vector if is_ordered(nest) and vector > 1 else 0
     if loaded + distances + counters <= 32 and not is_costly(nest):
         return 80 if schedule.depth == 32 else 64
-    if widest(nest) * vector > 2 or len(nest.reduced) > 1 or bytes_of_totals(nest) > 8:
+    if loaded > 32 or widest(nest) * vector > 2 or len(nest.reduced) > 1 or bytes_of_totals(nest) > 8:
         return 128
     return 64 if is_costly(nest) else 80
