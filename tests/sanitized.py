@@ -18,7 +18,7 @@ BODY = """var y = x;
 
 if "WITHOUT_BARRIERS" in os.environ:  # shows that the sanitizer is really watching
     assemble = nvptx.to_ptx
-    nvptx.to_ptx = lambda *arguments: assemble(*arguments).replace("bar.sync", "// bar.sync")
+    nvptx.to_ptx = lambda *given, **named: assemble(*given, **named).replace("bar.sync", "// bar.sync")
 
 for recipe in (recipe.name for recipe in recipes() if recipe.scope == "block"):
     for threads in (256, 180):

@@ -116,6 +116,14 @@ def test_nvrtc_takes_the_debug_checks(builtin_header, exported):
     assert (log, "__assertfail" in ptx) == ("", True)
 
 
+def test_a_pointless_comparison_gets_no_warning(tmp_path):
+    source = "kernel k(x: inout u32[2]) grid(1) block(1) { x[0] = ceil_div(x[0], x[1]) + u32(x[1] < 0); }"
+    header = reducegen.compile(source, device="cpu").cuda
+    assert nvrtc(header, "compute_80", names=["k<>"])[1] == ""
+    assert nvcc(f"{header}auto* use = launch_k<>;", tmp_path, "-c", "-arch=sm_80") == (0, "")
+    assert "pointless" in nvrtc(header.replace("nv_diag_suppress", "nv_diag_default"), "compute_80", names=["k<>"])[1]
+
+
 @pytest.mark.parametrize("floor", ["75", "90"])
 def test_every_operation_builds(floor, tmp_path):
     header = reducegen.compile(every_operation.source(), device="cpu").cuda

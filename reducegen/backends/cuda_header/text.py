@@ -79,12 +79,27 @@ def tuple_of(count: int) -> str:
     return in_namespace(f"tuple{count}", f"{head} struct tuple<{', '.join(parts)}> {{ {members} }};")
 
 
+# A source may compare to no purpose, as generic code does, and that is no fault of the header's user.
+_QUIET = """\
+#ifdef __NVCC_DIAG_PRAGMA_SUPPORT__
+#pragma nv_diagnostic push
+#pragma nv_diag_suppress {numbers}
+#endif
+{body}
+#ifdef __NVCC_DIAG_PRAGMA_SUPPORT__
+#pragma nv_diagnostic pop
+#endif
+"""
+_POINTLESS = "186, 514"  # comparisons of unsigned integers
+
+
 def framed(comment: Sequence[str], declarations: Sequence[str], tuples: Iterable[int] = ()) -> str:
     """A whole header, with the parts of the prelude that the declarations use."""
     body = "\n".join(declarations)
     needs = {"memory": r"rg::(atomic_|exact_atomic|as_bits)", "cluster": r"rg::cluster_"}
     pieces = [in_namespace(name, piece(name)) for name, pattern in needs.items() if re.search(pattern, body)]
-    parts = [in_namespace("prelude", piece("prelude"), _HEAD), *pieces, *map(tuple_of, sorted(set(tuples))), body]
+    parts = [in_namespace("prelude", piece("prelude"), _HEAD), *pieces, *map(tuple_of, sorted(set(tuples)))]
+    parts.append(_QUIET.format(numbers=_POINTLESS, body=body))
     guard = f"REDUCEGEN_HEADER_{digest(body)}".upper()
     return "\n".join(
         [*(f"// {line}".rstrip() for line in comment), f"#ifndef {guard}", f"#define {guard}", "", *parts, "#endif\n"]
