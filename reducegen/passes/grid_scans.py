@@ -39,7 +39,8 @@ from reducegen.ir.ops import (
     walk,
 )
 from reducegen.ir.types import BOOL, I32, I64, U32, U64
-from reducegen.passes.expansion import Expansion, Values
+from reducegen.passes.expansion import Values
+from reducegen.passes.grid_reductions import GridReductions
 from reducegen.passes.words import from_words, to_words, word_count
 
 _LOG2_RADIX = 5  # a lane polls for each run
@@ -56,7 +57,7 @@ def expand_grid_scans(kernel: Kernel) -> Kernel:
     return replace(expansion.kernel, body=expansion.builder.region())
 
 
-class _GridScans(Expansion):
+class _GridScans(GridReductions):
     """The workspace has the ticket counter, and for each scan a count of the blocks that are done, and the totals."""
 
     def __init__(self, kernel: Kernel, scans: list[Collective]) -> None:
@@ -73,7 +74,10 @@ class _GridScans(Expansion):
         row = _ZERO if y == z == _ONE else b.compute(Opcode.DIV, self.number, x)
         plane = _ZERO if z == _ONE else b.compute(Opcode.DIV, row, y)
         places = b.sub(self.number, b.mul(row, x)), b.sub(row, b.mul(plane, y)), plane
-        self.block_id = [b.convert(place, I32) for place in places]
+        self.drawn_id = [b.convert(place, I32) for place in places]
+
+    def block_id(self, axis: int) -> Operand:
+        return self.drawn_id[axis]
 
     def words_before(self, scan: int, b: Builder, blocks: Operand) -> Operand:
         runs = b.add(blocks, b.compute(Opcode.DIV, blocks, (1 << self.log2_radix) - 1))  # of all lengths, at most
@@ -81,7 +85,7 @@ class _GridScans(Expansion):
 
     def rewrite(self, op: Op, operands: Values) -> Sequence[Operand]:
         if isinstance(op, Coordinate) and op.name == "block_id":
-            return [self.block_id[op.axis]]
+            return [self.block_id(op.axis)]
         if isinstance(op, Collective) and op.is_grid_scan:
             return _Scan(self, op).run(operands)
         return super().rewrite(op, operands)

@@ -2,15 +2,11 @@
 
 In a cluster, each block sends its total to every block's shared memory, and each thread combines them: all, or for
 a scan those of the earlier blocks.
-
-In a grid, each block writes its total to the workspace and draws a ticket. The last to draw combines the totals,
-in the order of the blocks, whichever block it is. The draw releases the block's total, and acquires those of all
-earlier draws. A barrier then passes them on to the block's other threads.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Literal
@@ -18,17 +14,14 @@ from typing import Literal
 from reducegen.ir.builder import Builder
 from reducegen.ir.ops import (
     FALSE,
-    Barrier,
     ClusterBarrier,
     ClusterGather,
     Collective,
     Const,
-    Exit,
     Kernel,
     Kind,
     Mark,
     Op,
-    Opcode,
     Operand,
     Order,
     Region,
@@ -37,12 +30,11 @@ from reducegen.ir.ops import (
     uses,
     walk,
 )
-from reducegen.ir.rewrite import combine, combine_all
-from reducegen.ir.types import BOOL, I32, I64, U32
-from reducegen.passes.expansion import Expansion, Values
-from reducegen.passes.words import from_words, padded_for_wide_access, to_words, word_count
-
-_TICKET_WORDS = 4  # one is used; the totals start on a 16-byte boundary
+from reducegen.ir.rewrite import combine_all
+from reducegen.ir.types import I32, U32
+from reducegen.passes.expansion import Values
+from reducegen.passes.grid_reductions import GridReductions
+from reducegen.passes.words import from_words, padded_for_wide_access, to_words
 
 
 def expand_wide_scopes(kernel: Kernel) -> Kernel:
@@ -65,7 +57,7 @@ def _has_scope(ops: Sequence[Op], *scopes: Scope) -> bool:
     return any(isinstance(op, Collective) and op.scope in scopes for op in walk(Region(tuple(ops))))
 
 
-class _Expansion(Expansion):
+class _Expansion(GridReductions):
     def __init__(self, kernel: Kernel) -> None:
         super().__init__(kernel, Builder(kernel.span))
         sites = [op for op in walk(kernel.body) if isinstance(op, Collective) and op.scope is Scope.CLUSTER]
@@ -74,8 +66,6 @@ class _Expansion(Expansion):
         self.read_values = {operand for op in kernel.body.ops for operand in uses(op)} if sites else set()
 
     def rewrite(self, op: Op, operands: Values) -> Sequence[Operand]:
-        if isinstance(op, Collective) and op.scope is Scope.GRID:
-            return self._grid(op, operands)
         if isinstance(op, Collective) and op.scope is Scope.CLUSTER:
             return self._cluster(op, operands) if self.kernel.cluster > 1 else self.over_block(op, op.kind, operands)
         return super().rewrite(op, operands)
@@ -127,54 +117,3 @@ class _Expansion(Expansion):
             span=self.builder.span,
         )
         return self.builder.emit(mark)[0]
-
-    def _grid(self, op: Collective, operands: Values) -> Values:
-        b, words_each = self.builder, word_count(op.monoid.types)
-        # A ticket counter that starts and ends at zero, then room for each block's total.
-        workspace = self.add_workspace(U32, lambda host, n: host.add(host.mul(n, words_each), _TICKET_WORDS), False)
-        verdict = self.add_shared("is_last", BOOL, 1)
-        grid = [b.convert(b.coordinate("grid_dim", axis), I64) for axis in range(3)]
-        blocks, rank, zero = b.mul(b.mul(grid[0], grid[1]), grid[2]), self.rank(), Const(I64, 0)
-        totals = self.over_block(op, Kind.REDUCE, operands)
-
-        def place(block: Operand, word: int) -> Values:
-            return [b.add(b.mul(block, words_each), _TICKET_WORDS + word)]
-
-        def total_of(block: Operand) -> Values:
-            words = [b.load(workspace, place(block, word), order=Order.RELAXED)[0] for word in range(words_each)]
-            return from_words(b, op.monoid.types, words)
-
-        def draw_ticket() -> None:
-            own = self.ranked([b.coordinate("block_id", axis) for axis in range(3)], grid)
-            for position, word in enumerate(to_words(b, totals)):
-                b.store(workspace, place(own, position), [word])
-            ticket = b.atomic(workspace, "add", [zero], [Const(U32, 1)], order=Order.ACQ_REL)
-            b.store(verdict, [zero], [b.eq(b.convert(ticket, I64), b.sub(blocks, 1))])
-
-        b.branch(b.eq(rank, 0), draw_ticket)
-        b.emit(Barrier(for_scratch=True, span=op.span))
-        b.emit(Exit(operands=(b.not_(b.load(verdict, [zero])[0]),), span=op.span))
-        share = b.compute(Opcode.DIV, b.add(blocks, self.kernel.threads - 1), self.kernel.threads)
-        start = b.mul(rank, share)
-        folded = self._fold(op, total_of, start, b.compute(Opcode.MIN, b.add(start, share), blocks))
-        results = self.over_block(op, Kind.REDUCE, folded, "last block")
-        b.emit(Exit(operands=(b.ne(rank, 0),), span=op.span))
-        b.store(workspace, [zero], [Const(U32, 0)])
-        return results
-
-    def _fold(self, op: Collective, item: Callable[[Operand], Values], start: Operand, stop: Operand) -> Values:
-        """Combines the items from `start` to `stop`, from the left; the identity if there are none."""
-        b = self.builder
-
-        def from_first() -> Values:
-            counter, *running = (b.variable(value) for value in (b.add(start, 1), *item(start)))
-
-            def one_round() -> Operand:
-                combined = combine(b, op.monoid, [b.variables[part] for part in running], item(b.variables[counter]))
-                b.variables.update(zip((counter, *running), (b.add(b.variables[counter], 1), *combined), strict=True))
-                return b.lt(b.variables[counter], stop)
-
-            b.branch(b.lt(b.variables[counter], stop), lambda: b.loop(one_round, [counter, *running]))
-            return [b.variables[part] for part in running]
-
-        return b.branch(b.lt(start, stop), from_first, lambda: op.monoid.identity)
