@@ -5,7 +5,7 @@ PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
 LANES ?= 4 8 16
 VULKAN_TESTS ?= tests/passes/test_portable_collectives.py tests/ops/test_portable_library.py
 
-.PHONY: demo test frameworks test-frameworks test-headers test-vulkan lint clean
+.PHONY: demo test frameworks test-proofs test-frameworks test-headers test-vulkan lint clean
 
 demo: $(VENV)/.installed
 	$(BIN)/reducegen prove examples/warp_sum.rk --arch sm_80 --expect redux
@@ -15,7 +15,10 @@ demo: $(VENV)/.installed
 	$(BIN)/reducegen run examples/warp_sum.rk x=build/x.npy
 
 test: $(VENV)/.installed
-	$(PYTEST) --ignore tests/frameworks --ignore tests/export
+	$(PYTEST) --ignore tests/proof --ignore tests/frameworks --ignore tests/export
+
+test-proofs: $(VENV)/.installed
+	$(PYTEST) tests/proof
 
 # torch's and JAX's compilers and transforms.
 test-frameworks: frameworks
