@@ -68,8 +68,8 @@ class TileWriter(ABC):
             step, ahead = (size // leaf.type.bytes // unit for size in (LINE_BYTES, schedule.ahead // len(streams)))
             stretch = text.scalar("stretch", I64, ceil_div(buffer.size // unit, self.place.blocks))
             start = text.let("ahead", f"{block} * {stretch} {'-' if schedule.is_backwards else '+'} {ahead}")
-            for lines in range(0, -(-elements * leaf.type.bytes // LINE_BYTES) * schedule.threads, schedule.threads):
-                own = times(added("thread_id.x", str(lines)), step)
+            for turn in range(ceil_div(elements * leaf.type.bytes, LINE_BYTES)):
+                own = times(added("thread_id.x", str(turn * schedule.threads)), step)
                 at = f"{start} + {own}{', 0' * (unit > 1)}"
                 text.line(f"if {own} < {stretch} {{ {text.array(buffer, unit)}.prefetch({at}); }}")
 
