@@ -1,5 +1,6 @@
 """NVIDIA's compilers take the headers with no warning, and each floor's PTX has that floor's recipes."""
 
+import multiprocessing
 import re
 
 import pytest
@@ -122,6 +123,16 @@ def test_a_pointless_comparison_gets_no_warning(tmp_path):
     assert nvrtc(header, "compute_80", names=["k<>"])[1] == ""
     assert nvcc(f"{header}auto* use = launch_k<>;", tmp_path, "-c", "-arch=sm_80") == (0, "")
     assert "pointless" in nvrtc(header.replace("nv_diag_suppress", "nv_diag_default"), "compute_80", names=["k<>"])[1]
+
+
+@pytest.mark.parametrize("step", ["v * v + v", "subgroup.reduce_all_argmin(v, v, 2).1"])
+def test_nvrtc_finishes_a_long_chain(step):
+    """In another process, since the fault is that it never returns."""
+    source = f"kernel k(x: inout u32[4]) grid(1) block(32) {{ var v = x[0]; {f'v = {step};' * 60} x[2] = v; }}"
+    header = reducegen.compile(source, device="cpu").cuda
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        ptx, log = pool.apply_async(nvrtc, (header, "compute_80"), {"names": ["k<>"]}).get(timeout=120)
+    assert (log, ptx.count(".entry")) == ("", 1)
 
 
 @pytest.mark.parametrize("floor", ["75", "90"])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -49,6 +50,7 @@ from reducegen.ir.ops import (
 from reducegen.ir.types import BOOL, F32, I32, U8, Scalar
 
 _LONGEST_INLINED = 56  # characters
+_VARIABLE = re.compile(r"\bv\d+\b")
 _BUILT_IN = {"thread_id": "threadIdx", "block_id": "blockIdx", "grid_dim": "gridDim"}
 _ATOMICS = {"exchange": "Exch", "cas": "CAS"}
 
@@ -64,6 +66,10 @@ def _quoted(text: str) -> str:
 
 
 class Printer:
+    # NVRTC walks a variable's initialiser at each use, and those of its variables in turn, so a chain of 40 can take
+    # for ever. It does not follow an assignment, so one cuts any walk that would visit more variables than this.
+    longest_walk: float = 200
+
     def __init__(
         self,
         names: Mapping[Operand | Array, str],
@@ -79,6 +85,7 @@ class Printer:
         self.fast_math, self.is_on_host = fast_math, is_on_host
         self.lines: list[str] = []
         self.uses = Counter[Operand]()
+        self._walks: dict[str, int] = {}
         self._indent, self._count, self._mailboxes = 1, 0, list[Array]()
         self.members = "~0u"
         threads = block[0] * block[1] * block[2] if block else 32
@@ -128,9 +135,21 @@ class Printer:
 
     def define(self, value: Value, expression: str) -> None:
         if self.uses[value]:
-            self.line(f"const {self.type(value.type)} {self._fresh(value)} = {expression};")
+            self._declare("const ", value, expression)
         else:
             self.line(f"(void){enclosed(expression)};")
+
+    def _declare(self, qualifier: str, value: Value, expression: str) -> None:
+        type, name = self.type(value.type), self._fresh(value)
+        if (walk := self._walk(expression)) > self.longest_walk:
+            self.line(f"{qualifier.removeprefix('const ')}{type} {name};")
+            self.line(f"{name} = {expression};")
+        else:
+            self._walks[name] = walk
+            self.line(f"{qualifier}{type} {name} = {expression};")
+
+    def _walk(self, expression: str) -> int:
+        return 1 + sum(self._walks.get(name, 1) for name in _VARIABLE.findall(expression))
 
     def statement(self, op: Op, operands: list[str]) -> None:
         match op:
@@ -253,9 +272,9 @@ class Printer:
         self.line("}")
 
     def _loop(self, op: Loop, initial: list[str]) -> None:
-        variables = [self._fresh(result) for result in op.results]
-        for result, variable, first in zip(op.results, variables, initial, strict=True):
-            self.line(f"[[maybe_unused]] {self.type(result.type)} {variable} = {first};")
+        for result, first in zip(op.results, initial, strict=True):
+            self._declare("[[maybe_unused]] ", result, first)
+        variables = list(map(self.read, op.results))
         self.line("while (true) {")
         with self._indented():
             for parameter, variable in zip(op.body.parameters, variables, strict=True):
@@ -297,6 +316,7 @@ class Printer:
 
     def take_apart(self, results: Sequence[Value], expression: str) -> None:
         self.line(f"[[maybe_unused]] const auto {(name := self._fresh())} = {expression};")
+        self._walks[name] = self._walk(expression)
         self.names |= {part: f"{name}[{at}]{' != 0' * (part.type is BOOL)}" for at, part in enumerate(results)}
 
     def _stored(self, array: Array, element: str, values: Sequence[str]) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 
 from reducegen.backends.cuda_header.printer import Printer
@@ -129,6 +130,8 @@ class _TypedSlots:
 
 
 class _TemplatePrinter(Printer):
+    longest_walk = math.inf  # a user's type may have no default constructor, and these functions are short
+
     def __init__(self, names: Mapping[Operand | Array, str], types: Mapping[Scalar, str], warps: int) -> None:
         super().__init__(names)
         self.types = types
