@@ -6,7 +6,7 @@
 #include <cub/cub.cuh>
 
 #if CUB_VERSION < 300400
-#error "WarpReduceBatched needs CUB 3.4: install the nvidia-cuda-cccl wheel"
+#error "WarpReduceBatched needs CUB 3.4: install the cuda-cccl wheel"
 #endif
 #include <cub/warp/warp_reduce_batched.cuh>
 

@@ -197,8 +197,7 @@ def seconds(work):
 
 
 def compiling(samples=5):
-    cccl = Path(find_nvidia_header_directory("cccl"))  # the wheel's, if that is installed
-    number = int(re.search(r"#define CUB_VERSION (\d+)", (cccl / "cub" / "version.cuh").read_text("utf-8"))[1])
+    cccl = nvcc.cub_folder() or find_nvidia_header_directory("cccl")
     exported = reducegen.compile("export fn block_sum(v: f32) -> f32 block(256) { return block.reduce_add(v); }")
     with tempfile.TemporaryDirectory() as temporary:
         folder, arms = Path(temporary), {}
@@ -216,7 +215,7 @@ def compiling(samples=5):
         for (compiler, name), (wall, cpu) in sorted(times.items(), key=lambda item: item[0][0])
     ]
     versions = f"nvcc {nvcc.version()}, NVRTC {'.'.join(map(str, nvrtc.nvrtcVersion()[1:]))}"
-    print(f"## Seconds to compile, medians of {samples} ({versions}, CUB {number // 100_000}.{number // 100 % 1000})\n")
+    print(f"## Seconds to compile, medians of {samples} ({versions}, CUB {nvcc.cub_version()})\n")
     print(markdown_table(["compiler", "kernel", "clock", "CPU", "CPU over CUB's one header"], lines), "\n", flush=True)
 
 

@@ -1,18 +1,20 @@
 """Builds the peers' CUDA source, and keeps the result in build/.
 
-CUB comes from the `nvidia-cuda-cccl` wheel if that is installed, and else is nvcc's own. A folder that is given with
-`-I` in NVCC_PREPEND_FLAGS goes before both.
+CUB is the newest that an installed wheel has, and else is nvcc's own. A folder that is given with `-I` in
+NVCC_PREPEND_FLAGS goes before both.
 """
 
 import hashlib
 import os
 import re
 import subprocess
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 
 HERE = Path(__file__).parent
 BUILD = HERE.parent / "build"
+CUB_WHEELS = ("cuda-cccl", "nvidia-cuda-cccl")  # NVIDIA's both; the first is often a release ahead
 
 
 def build(source, arch, suffix="cubin"):
@@ -36,17 +38,24 @@ def version():
 def cub_version():
     """Of the CUB that a build gets, as the preprocessor itself finds it."""
     macros = _nvcc(*_common_flags(), "-E", "-Xcompiler", "-dM", "-include", "cub/version.cuh", "-x", "cu", os.devnull)
-    number = int(re.search(r"#define CUB_VERSION (\d+)", macros)[1])
+    number = _cub_number(macros)
     return f"{number // 100_000}.{number // 100 % 1000}.{number % 100}"
 
 
+@cache
+def cub_folder():
+    """The include folder of the wheels' newest CUB, or None."""
+    wheels = (wheel for name in CUB_WHEELS for wheel in metadata.distributions(name=name))
+    headers = [Path(file.locate()) for wheel in wheels for file in wheel.files if file.match("cub/version.cuh")]
+    return max(headers, key=lambda header: _cub_number(header.read_text("utf-8"))).parent.parent if headers else None
+
+
+def _cub_number(text):
+    return int(re.search(r"#define CUB_VERSION (\d+)", text)[1])
+
+
 def _common_flags():
-    try:
-        files = metadata.files("nvidia-cuda-cccl")
-    except metadata.PackageNotFoundError:
-        files = ()
-    headers = [Path(file.locate()) for file in files if file.parts[-2:] == ("cub", "version.cuh")]
-    return ["-std=c++17", *(f"-I{header.parent.parent}" for header in headers)]
+    return ["-std=c++17", *[f"-I{cub_folder()}"] * bool(cub_folder())]
 
 
 def _nvcc(*arguments):

@@ -3,6 +3,8 @@ namespace block {
 // make one, and pass it as the calls' last argument. They must not use it again once they have made another.
 struct turns {
   int turn = 0;
+  // Shuffled, or ptxas would save a register by working it out again at each call.
+  const int subgroup = detail::shuffle_index(detail::rank() >> 5, 0, 32);
   REDUCEGEN_DEVICE turns() { __syncthreads(); }
   turns(const turns&) = delete;
 };
@@ -71,18 +73,21 @@ template <class T, class... Options> REDUCEGEN_BOTH constexpr bool one_of(T valu
 
 // A block collective's shared memory. With no turns there is one buffer.
 struct no_turn {};
+struct own_turn { int buffer, subgroup; };
 template <class T, int SLOTS, int PART> REDUCEGEN_DEVICE T* scratch(no_turn) {
   __shared__ __align__(alignof(T) > 16 ? alignof(T) : 16) unsigned char bytes[SLOTS * sizeof(T)];
   return reinterpret_cast<T*>(bytes);
 }
-template <class T, int SLOTS, int PART> REDUCEGEN_DEVICE T* scratch(int turn) {
+template <class T, int SLOTS, int PART> REDUCEGEN_DEVICE T* scratch(own_turn turn) {
   constexpr int room = (SLOTS * sizeof(T) + 15) / 16 * 16;
   __shared__ __align__(alignof(T) > 16 ? alignof(T) : 16) unsigned char bytes[2 * room];
-  return reinterpret_cast<T*>(bytes + turn * room);
+  return reinterpret_cast<T*>(bytes + turn.buffer * room);
 }
 REDUCEGEN_DEVICE no_turn take_turn() { __syncthreads(); return {}; }  // the call before may still be reading
 REDUCEGEN_DEVICE no_turn take_turn(block::synced) { return {}; }
-REDUCEGEN_DEVICE int take_turn(block::turns& turns) { return turns.turn ^= 1; }
+REDUCEGEN_DEVICE own_turn take_turn(block::turns& turns) { return {turns.turn ^= 1, turns.subgroup}; }
+REDUCEGEN_DEVICE int subgroup_id(no_turn) { return rank() >> 5; }
+REDUCEGEN_DEVICE int subgroup_id(own_turn turn) { return turn.subgroup; }
 
 // `first` is a multiple of N.
 template <int N, class T> REDUCEGEN_DEVICE array<T, N> neighbours(const T* first) {

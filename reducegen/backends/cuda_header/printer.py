@@ -216,6 +216,9 @@ class Printer:
         if isinstance(op, Aligned):
             address = f"reinterpret_cast<rg::u64>(&{self.element(op.array, operands)})"
             return f"{address} % {op.count * op.array.element.bytes} == 0"
+        return self.coordinate(op)
+
+    def coordinate(self, op: Coordinate) -> str:
         if op.name in _BUILT_IN:
             return f"int({_BUILT_IN[op.name]}.{'xyz'[op.axis]})"
         if op.name == "cluster_rank" or (op.name == "lane" and not self.block):

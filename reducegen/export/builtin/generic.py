@@ -14,6 +14,7 @@ from reducegen.ir.ops import (
     Collective,
     Compute,
     Const,
+    Coordinate,
     Kind,
     Load,
     Monoid,
@@ -150,6 +151,9 @@ class _TemplatePrinter(Printer):
             assert operand.number == ANY_INDEX.highest
             return f"builtin<operation::min, {self.type(ANY_INDEX)}>::identity()"
         return {_IDENTITY: "monoid.identity()", 0: "T(0)"}[int(operand.number)]
+
+    def coordinate(self, op: Coordinate) -> str:
+        return "rg::subgroup_id(turn)" if op.name == "subgroup_id" else super().coordinate(op)
 
     def expression(self, op: Compute, operands: list[str]) -> str:
         if self.types.get(op.results[0].type) == "T":
