@@ -39,8 +39,8 @@ def line(name, arms, inputs, moved):
     rooms = torch.empty((2, moved // 32 * 16), dtype=torch.uint8, device="cuda")
     times = microseconds(arms | {"copy": lambda _: rooms[0].copy_(rooms[1])}, inputs, 3)
     torch.cuda.reset_peak_memory_stats()
-    result = arms["ours"](inputs[0])
-    workspace = (torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()) / result.nbytes
+    _result = arms["ours"](inputs[0])  # held, so that it is not counted
+    workspace = (torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()) / inputs[0].nbytes
     ratios = (f"{times[peer] / times['ours']:.2f}x" if peer in times else "" for peer in PEERS)
     return [name, f"{times['ours']:.0f}", *ratios, f"{workspace:.2%}"]
 

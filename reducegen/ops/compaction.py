@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -39,28 +40,44 @@ class _TrimmedFunction(FusedFunction):
     """`explain`, `source` and `prove` cover the launches before the wait."""
 
     @untraced
-    def __call__(self, /, *values: Any, out: Any = None, **keywords: Any) -> Any:
+    def __call__(self, /, *values: Any, **keywords: Any) -> Any:
         if STAGES.get(None) is not None:
             message = "`compress` cannot stand in a fused function, since the mask's values decide its result's size"
             raise TraceError(message, hint="call it on what the fused function returns, or use `np.where`")
-        given = dict(zip(("mask", "x", "axis"), values, strict=False)) | keywords
-        options = {name: keywords[name] for name in ("device", "stream") if name in keywords}
-        if any(isinstance(framework_of(type(value)), JaxTracer) for value in given.values()):
+        return self._call(values, keywords)
+
+    def _entry(self, values: Sequence[object], keywords: Sequence[str]) -> Callable[..., Any]:
+        """The GPU idles while a call runs Python, so all that the types decide is decided here."""
+        if any(isinstance(framework_of(type(value)), JaxTracer) for value in values):
             message = "JAX cannot trace `compress`, since the mask's values decide its result's size"
             raise LaunchError(message, hint="call it outside the transform, or keep the shape with `where`")
-        name = "mask" if is_array(given.get("mask")) else "x"
-        if is_array(given.get(name)):
-            refuse_capture("compress", name, given[name], options.get("stream"))
-        if out is None and "mask" in given and _needs_gradient(given.get("x")):  # a gather has one
-            mask, x, axis = given["mask"], given["x"], given.get("axis")
-            room, count = _positions(mask, x, axis, **options)
-            return _slices(trimmed(given[name], room, count, options.get("stream")), mask, x, axis, **options)
-        ordered = {name: keywords[name] for name in ("mask", "x") if name in keywords} | keywords
-        room, count, holds_positions = super().__call__(*values, **ordered)
-        kept = trimmed(given[name], room, count, options.get("stream"))
-        if holds_positions:
-            return _slices(kept, given["mask"], given["x"], given["axis"], out=out, **options)
-        return kept if out is None else _copy(kept, out=out, **options)
+        count = len(values) - len(keywords)
+        ordered = sorted(keywords, key=lambda name: (name != "mask", name != "x"))  # the first array leads
+        order = [*range(count), *(count + keywords.index(name) for name in ordered)]
+        own = [at for at in order if at < count or keywords[at - count] != "out"]
+        launch = super()._entry([values[at] for at in own], [name for name in ordered if name != "out"])
+        names = [*("mask", "x", "axis")[:count], *keywords]
+        first = "mask" if is_array(values[names.index("mask")]) else "x"
+
+        def call(*values: Any) -> Any:
+            given = dict(zip(names, values, strict=True))
+            mask, x, axis, out, stream = map(given.get, ("mask", "x", "axis", "out", "stream"))
+            if is_array(given[first]):
+                refuse_capture("compress", first, given[first], stream)
+            if out is None and _needs_gradient(x):  # a gather has one
+                (room, count), holds_positions = _positions(mask, x, axis, **_options(given)), True
+            else:
+                room, count, holds_positions = launch(*map(values.__getitem__, own))
+            kept = trimmed(given[first], room, count, stream)
+            if holds_positions:
+                return _slices(kept, mask, x, axis, **_options(given))
+            return kept if out is None else _copy(kept, **_options(given))
+
+        return call
+
+
+def _options(given: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: given[name] for name in ("out", "device", "stream") if given.get(name) is not None}
 
 
 @partial(_TrimmedFunction, definition=Definition("compress", None, "auto", False))

@@ -19,7 +19,8 @@ _BLOCK_BYTES = 36 << 10  # of shared memory, which decides a block's threads
 _TILE = 16  # elements that a thread loads at once
 _SHARE = 256  # elements for a thread where the GPU is full anyway, to pay for clearing and merging its column
 _LEAST_SHARE = 64  # the same, when a row is split
-_BLOCKS_PER_MULTIPROCESSOR = 12
+_BLOCKS_PER_MULTIPROCESSOR = 12  # two waves
+_FEW_ROW_BLOCKS = 32
 _ROWS_ABREAST, _LEAST_ROWS_ABREAST = 32, 8  # in a block that goes across the rows
 _INPUT_OVER_WORKSPACE = 100
 
@@ -92,7 +93,9 @@ def schedule_for(rows: Rows, machine: Machine) -> Schedule:
     row_blocks = ceil_div(count, threads // lanes)
     chunks: Int = 1
     if may_split and length > lanes * 2 * _LEAST_SHARE:
-        chunks = max(ceil_div(length, lanes * most), min(wanted // row_blocks, length // (lanes * _LEAST_SHARE)))
+        # Few rows fill one wave evenly, and a second would clear and merge its columns again.
+        blocks = wanted // 2 if row_blocks <= _FEW_ROW_BLOCKS else wanted
+        chunks = max(ceil_div(length, lanes * most), min(blocks // row_blocks, length // (lanes * _LEAST_SHARE)))
 
     vector = 1 if is_across else _vector_of(rows)
     constants = {"THREADS": threads, "DEPTH": _TILE // vector, "VECTOR": vector}

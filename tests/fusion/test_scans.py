@@ -184,6 +184,15 @@ def test_special_values():
         ops.cumsum(np.ones(3), 0, "f4", **options)
 
 
+def test_a_total_whose_bits_are_all_set_is_passed_on(nvidia):
+    """On a board of f32 its complement would say that it is not there yet."""
+    x = np.arange(12_000, dtype="f4")
+    x.view("u4")[:9000] = 0xFFFFFFFF
+    latest = fuse(lambda x: ops.scan(lambda a, b: np.where(b == 0, a, b), x, 0), **nvidia)
+    assert latest.explain(x)[-1]["chunks"] > 2
+    assert_same(latest(x), x)
+
+
 def test_the_state_space_example(nvidia, monkeypatch):
     monkeypatch.setenv("REDUCEGEN_ARCH", nvidia["arch"])
     states, rng = runpy.run_path(EXAMPLES / "state_space.py")["states"], np.random.default_rng(0)

@@ -16,6 +16,7 @@ An entry has a cell for each row of each strip.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 
 from reducegen.fusion.graph.nodes import Buffer
 from reducegen.fusion.graph.sizes import Int, ceil_div, value_of
@@ -24,7 +25,7 @@ from reducegen.fusion.schedules.schedule import Machine, Schedule
 from reducegen.fusion.schedules.text import Text
 from reducegen.fusion.schedules.tiles import Tile, Value
 from reducegen.fusion.schedules.totals import Combinings, Parts
-from reducegen.ir.types import BOOL, I32, I64, U64, Scalar
+from reducegen.ir.types import BOOL, F32, I32, I64, U32, U64, Scalar
 
 _FLAG = "0x100000000"
 _TREE_THREADS = 64
@@ -51,13 +52,17 @@ class Board(ABC):
 class LiveBoard(Board):
     """Filled as the scan goes. Each 32 bits travel beside a flag in one atomic, so that no fence is needed.
 
+    Parts that are all f32 or bool need no flag, as each has a code that is never zero. That changes one NaN's payload.
+
     It starts as zeros. Its first word hands out the blocks' numbers, so that each waits only for started ones.
     """
 
     def __init__(self, nest: Nest, schedule: Schedule) -> None:
         super().__init__(nest, schedule)
         self.count = sum(1 + (type.bits > 32) for type in self.types)
-        self.words = Buffer("board", U64, self.chunks * self.cells * self.count + 1, is_updated=True)
+        self.has_flags = not {*self.types} <= {F32, BOOL}
+        word = U64 if self.has_flags else U32
+        self.words = Buffer("board", word, self.chunks * self.cells * self.count + 1, is_updated=True)
 
     def ticket(self, text: Text) -> str:
         ticket = text.name("ticket")
@@ -69,35 +74,34 @@ class LiveBoard(Board):
     def read(self, text: Text, at: str) -> Parts:
         places = text.let("places", f"[{', '.join(self._place(at, word) for word in range(self.count))}]")
         words = text.let("words", load := f"atomic_load({self._name(text)}[{places}])", "var")
-        text.line(f"while thread.reduce_or(reshape<-1>({words} < {_FLAG})) {{ {words} = {load}; }}")
+        text.line(f"while thread.reduce_or(reshape<-1>({words} == 0)) {{ {words} = {load}; }}")
         each = (f"{words}[{word}]" for word in range(self.count))
-        return [
-            Value(
-                f"bitcast({next(each)} << 32 | u64(u32({next(each)})), {type})"
-                if type.bits > 32
-                else _narrow(next(each), type)
-            )
-            for type in self.types
-        ]
+        return [Value(self._decoded(each, type)) for type in self.types]
 
     def write(self, text: Text, at: str, parts: Parts) -> None:
-        words = []
-        for part, type in zip(parts, self.types, strict=True):
-            bits = f"bitcast({part}, u{type.bits})" if type.is_float or type.bits > 32 else part
-            words += [f"{bits} >> 32"] * (type.bits > 32) + [f"u64(u32({bits}))"]
+        words = [word for part, type in zip(parts, self.types, strict=True) for word in self._encoded(part, type)]
         for number, word in enumerate(words):
-            text.line(f"atomic_store({self._name(text)}[{self._place(at, number)}], {word} | {_FLAG});")
+            text.line(f"atomic_store({self._name(text)}[{self._place(at, number)}], {word});")
+
+    def _encoded(self, part: Value, type: Scalar) -> list[str]:
+        bits = f"bitcast({part}, u{type.bits})" if type.is_float or type.bits > 32 else part
+        if not self.has_flags:
+            return [f"u32({part}) + 1" if type is BOOL else f"max(~{bits}, 1)"]
+        return [f"{half} | {_FLAG}" for half in [f"{bits} >> 32"] * (type.bits > 32) + [f"u64(u32({bits}))"]]
+
+    def _decoded(self, words: Iterator[str], type: Scalar) -> str:
+        if not self.has_flags:
+            return f"{next(words)} > 1" if type is BOOL else f"bitcast(~{next(words)}, f32)"
+        if type.bits > 32:
+            return f"bitcast({next(words)} << 32 | u64(u32({next(words)})), {type})"
+        bits = f"u32({next(words)})"
+        return f"bitcast({bits}, {type})" if type.is_float else f"{bits} != 0" if type is BOOL else f"{type}({bits})"
 
     def _place(self, at: str, word: int) -> str:
         return f"{at} * {self.count} + {word + 1}" if self.count > 1 else f"{at} + 1"
 
     def _name(self, text: Text) -> str:
         return text.array(self.words, 1, is_written=True)
-
-
-def _narrow(word: str, type: Scalar) -> str:
-    bits = f"u32({word})"
-    return f"bitcast({bits}, {type})" if type.is_float else f"{bits} != 0" if type is BOOL else f"{type}({bits})"
 
 
 class StoredBoard(Board):

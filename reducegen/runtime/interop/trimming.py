@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import ctypes
+from contextlib import nullcontext
 from typing import Any
-
-import numpy as np
 
 from reducegen.errors import LaunchError
 from reducegen.runtime.cuda import driver, open_gpu
 from reducegen.runtime.interop.adapters import framework_of
-from reducegen.runtime.interop.streams import shared_stream, stream_handle
+from reducegen.runtime.interop.streams import stream_handle
 from reducegen.runtime.views import HOST, View
 
 _MOST_ROOM = 4  # a result is a view only of memory that is at most so many times its size
@@ -29,20 +29,21 @@ def refuse_capture(function: str, name: str, first: Any, chosen: object) -> None
 def trimmed(first: Any, room: Any, count: Any, chosen: object) -> Any:
     """The first `count[0]` elements of `room`. Both are flat results of a call with that first array and stream."""
     framework, results = framework_of(type(first)), framework_of(type(room))
-    device, _ = framework.locate("first", first)
+    device, stream = framework.locate("first", first)
     if device == HOST:
         return framework.from_numpy(results.to_numpy("room", room)[: results.to_numpy("count", count)[0]].copy())
-    context, landing = open_gpu(device).context, np.empty(1, np.int64)
-    with shared_stream({"first": first}, device, chosen) as (stream, _):
-        whole, counted = (View(*results.read("result", each, device, stream)) for each in (room, count))
-        with context.current():
-            driver.call("cuMemcpyDtoHAsync", landing.ctypes.data, counted.address, landing.nbytes, stream)
-            driver.call("cuStreamSynchronize", stream)
-        length = int(landing[0])
+    stream, landing = stream if chosen is None else stream_handle(chosen), ctypes.c_int64()
+    with nullcontext() if chosen is None else framework.on_stream(stream, device), open_gpu(device).context.current():
+        whole, counted = (
+            View(*results.read("result", room, device, stream)),
+            results.read("count", count, device, stream),
+        )
+        driver.call("cuMemcpyDtoHAsync", ctypes.addressof(landing), counted[0], ctypes.sizeof(landing), stream)
+        driver.call("cuStreamSynchronize", stream)
+        length = landing.value
         if framework.has_slices and length * _MOST_ROOM >= whole.shape[0]:
             return room[:length]
         result, address = framework.allocate(first, whole.element, (length,), device, stream)
         if length:
-            with context.current():
-                driver.call("cuMemcpyDtoDAsync", address, whole.address, length * whole.element.bytes, stream)
+            driver.call("cuMemcpyDtoDAsync", address, whole.address, length * whole.element.bytes, stream)
         return framework.finish([result], [whole], device, stream)[0]
