@@ -34,6 +34,7 @@ _KERNELS = Path(__file__).with_suffix(".rk")
 _THREADS = 256
 _ITEMS = 32  # for a thread; at most the bits of a word
 _ITEM_BYTES = 128  # likewise
+_STATE_PITCH = 4  # as in the kernel
 
 
 class _TrimmedFunction(FusedFunction):
@@ -130,7 +131,8 @@ def _compacted(mask: Traced, x: Traced) -> tuple[Traced, Traced]:
     params["DENSE"] = mask_step == 1 and x_step == 1
     given = {"mask": flags, "mask_first": mask_first, "mask_step": mask_step, "count": count, "blocks": tiles}
     if looks_back:
-        states, reason = routines.filled("states", I64, tiles + 1), "each tile looks back for its place in the result"
+        states = routines.filled("states", I64, tiles * _STATE_PITCH + 1)
+        reason = "each tile looks back for its place in the result"
     else:
         counts, reason = Buffer("counts", I64, tiles), "a block may not wait for another here"
         routines.launch(_KERNELS, "count_kept", reason, count * mask.type.bytes, params, counts=counts, **given)

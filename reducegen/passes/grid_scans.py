@@ -45,6 +45,7 @@ from reducegen.passes.words import from_words, to_words, word_count
 
 _LOG2_RADIX = 5  # a lane polls for each run
 _FLAG = 1 << 32
+_SECTOR = 4  # words. A store to a sector that other blocks poll is slow, so each total and each counter has its own.
 _ZERO, _ONE = Const(I64, 0), Const(I64, 1)
 
 
@@ -55,6 +56,10 @@ def expand_grid_scans(kernel: Kernel) -> Kernel:
     expansion = _GridScans(kernel, scans)
     expansion.inline(kernel.body)
     return replace(expansion.kernel, body=expansion.builder.region())
+
+
+def _pitch(scan: Collective) -> int:
+    return -(-word_count(scan.monoid.types) // _SECTOR) * _SECTOR
 
 
 class _GridScans(GridReductions):
@@ -81,7 +86,7 @@ class _GridScans(GridReductions):
 
     def words_before(self, scan: int, b: Builder, blocks: Operand) -> Operand:
         runs = b.add(blocks, b.compute(Opcode.DIV, blocks, (1 << self.log2_radix) - 1))  # of all lengths, at most
-        return b.add(b.mul(runs, sum(word_count(op.monoid.types) for op in self.scans[:scan])), 1 + scan)
+        return b.add(b.mul(runs, sum(map(_pitch, self.scans[:scan]))), (1 + scan) * _SECTOR)
 
     def rewrite(self, op: Op, operands: Values) -> Sequence[Operand]:
         if isinstance(op, Coordinate) and op.name == "block_id":
@@ -131,7 +136,7 @@ class _Scan:
 
     def run(self, operands: Values) -> Values:
         b, grid, op = self.b, self.grid, self.op
-        is_inclusive, first = op.kind is Kind.INCLUSIVE, b.add(self.start, 1)
+        is_inclusive, first = op.kind is Kind.INCLUSIVE, b.add(self.start, _SECTOR)
         total = grid.over_block(op, op.kind if is_inclusive else Kind.REDUCE, operands, "each block")
         b.branch(self.is_holder, lambda: self._publish(first, grid.number, total))
         prefix = total if is_inclusive else grid.over_block(op, op.kind, operands, "in each block")
@@ -150,7 +155,7 @@ class _Scan:
         def one_digit() -> Operand:
             own, runs, level, half, publishes = (b.variables[variable] for variable in state)
             digit, above = b.convert(b.and_(own, self.radix - 1), I32), b.shr(own, log2_radix)
-            next_level, siblings = b.add(level, b.mul(runs, self.words)), b.and_(own, -self.radix)
+            next_level, siblings = b.add(level, b.mul(runs, _pitch(self.op))), b.and_(own, -self.radix)
             b.branch(b.eq(b.coordinate("subgroup_id"), 0), lambda: self._gather(level, siblings, digit, polled, half))
             b.emit(Barrier(for_scratch=True, span=self.op.span))
             publishes = b.and_(publishes, b.eq(digit, self.radix - 1))
@@ -206,7 +211,7 @@ class _Scan:
         return prefix
 
     def _places(self, level: Operand, run: Operand) -> list[Values]:
-        first = self.b.add(level, self.b.mul(run, self.words))
+        first = self.b.add(level, self.b.mul(run, _pitch(self.op)))
         return [[self.b.add(first, position)] for position in range(self.words)]
 
     def _publish(self, level: Operand, run: Operand, total: Values) -> None:

@@ -8,6 +8,7 @@ from reducegen.fusion.choose.traits import THREADS, bytes_of_totals, is_costly, 
 from reducegen.fusion.graph.nodes import Constant
 from reducegen.fusion.graph.sizes import ceil_div, power_of_two_from
 from reducegen.fusion.nest import Nest
+from reducegen.fusion.schedules.boards import MANY_ROWS
 from reducegen.fusion.schedules.schedule import LINE_BYTES, Machine, Schedule
 from reducegen.ir.ops import VECTOR_BYTES
 
@@ -15,6 +16,7 @@ _TILE_BYTES = 128  # of totals, in one thread's registers
 _MOST_THREADS = 512
 _MOST_LAYERS, _FEW_LAYERS = 32, 8
 _LONG_COLUMN = 64
+_WIDE = 2048  # columns
 _NARROW = 8  # columns. Fewer are scanned as rows are.
 _SPLIT = "a row is split over blocks, which pass on their totals"
 
@@ -57,6 +59,10 @@ def _down_long_columns(nest: Nest, machine: Machine, elements: int, vector: int)
     # Of few columns, a block takes fewer and longer pieces, so that fewer blocks wait for each other.
     lanes = max(32 // vector, 8) if nest.kept[-1].size < 64 * vector else 32
     depth, shares = min(2 * elements // vector, 16), 32 * _FEW_LAYERS // lanes
+    # Rows that start anywhere cut a sector at each edge of a block's columns, so it takes more of them.
+    if vector == 1 and nest.kept[-1].size >= _WIDE and _has_room(nest, machine, 128):
+        lanes = 128 if nest.kept[-1].size >= 8 * _WIDE else 64
+        shares = _MOST_THREADS // lanes
     reason = "a block holds some columns" if nest.length <= depth * shares else _SPLIT
     return Schedule("columns", lanes * shares, lanes, depth, vector, 1, shares, reason=reason)
 
@@ -73,8 +79,11 @@ def _along_rows(nest: Nest, machine: Machine, elements: int, vector: int, height
         height = max(height, deepest // depth // 2 if nest.rows >= THREADS else 1)
         return Schedule("rows", 128, lanes, depth, vector, height, reason="a row fits in one subgroup's registers")
     schedule = Schedule("rows", size, size, deepest, vector, height)
-    if nest.length <= schedule.span * ((THREADS if deepest > 16 else _MOST_THREADS) // size):
+    is_deep = deepest > 16
+    if nest.length <= schedule.span * ((THREADS if is_deep and widest(nest) < 4 else _MOST_THREADS) // size):
         shares, reason = power_of_two_from(ceil_div(nest.length, schedule.span)), "a row fits in one block's registers"
+    elif is_deep and nest.rows >= MANY_ROWS:  # no block waits, and a small one wastes less of a row's last chunk
+        shares, reason = 2, _SPLIT
     else:
         shares, reason = (THREADS if deepest * vector >= 32 else _MOST_THREADS) // size, _SPLIT
     # One row's blocks wait for each other, and a fifth on each multiprocessor keeps memory busy meanwhile.

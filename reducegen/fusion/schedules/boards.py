@@ -29,6 +29,8 @@ from reducegen.ir.types import BOOL, F32, I32, I64, U32, U64, Scalar
 
 _FLAG = "0x100000000"
 _TREE_THREADS = 64
+_SECTOR_BYTES = 32
+MANY_ROWS = 1024  # more than run at once, so the earlier blocks of a row have ended
 
 
 def rows_in_a_strip(schedule: Schedule) -> int:
@@ -62,7 +64,10 @@ class LiveBoard(Board):
         self.count = sum(1 + (type.bits > 32) for type in self.types)
         self.has_flags = not {*self.types} <= {F32, BOOL}
         word = U64 if self.has_flags else U32
-        self.words = Buffer("board", word, self.chunks * self.cells * self.count + 1, is_updated=True)
+        # A store to a sector that other blocks poll is slow, so a cell that is polled has its own.
+        is_polled = schedule.kind == "rows" and nest.rows < MANY_ROWS
+        self.pitch = max(self.count, _SECTOR_BYTES // word.bytes * is_polled)
+        self.words = Buffer("board", word, self.chunks * self.cells * self.pitch + 1, is_updated=True)
 
     def ticket(self, text: Text) -> str:
         ticket = text.name("ticket")
@@ -98,7 +103,7 @@ class LiveBoard(Board):
         return f"bitcast({bits}, {type})" if type.is_float else f"{bits} != 0" if type is BOOL else f"{type}({bits})"
 
     def _place(self, at: str, word: int) -> str:
-        return f"{at} * {self.count} + {word + 1}" if self.count > 1 else f"{at} + 1"
+        return f"{at} * {self.pitch} + {word + 1}" if self.pitch > 1 else f"{at} + 1"
 
     def _name(self, text: Text) -> str:
         return text.array(self.words, 1, is_written=True)
