@@ -136,6 +136,19 @@ def test_large_cumulative_sums(shape):
     assert np.array_equal(ops.cumsum(whole, 0, dtype="i4", device="cuda"), whole.cumsum(0))
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize(("shape", "axis"), [((1100, 17_001), 1), ((300, 10_001), 1), ((300, 16_411), 0)])
+@pytest.mark.parametrize(
+    ("function", "type"), [(floats, "f32"), (floats, "bf16"), (recurrence, "f32"), (unordered, "f64")]
+)
+def test_large_arrays_with_rows_of_odd_length(shape, axis, function, type):
+    x = np.random.default_rng(shape).standard_normal(shape, "f4").astype(DTYPES[type])
+    results = fuse(function, device="cuda")(x, axis, False)
+    some = (slice(None),) * (1 - axis) + (np.r_[:70, -70:0],)
+    for result, expected in zip(results, expected_of(function, x[some], axis, False), strict=True):
+        assert_same(result[some], expected)
+
+
 def test_numpys_functions_and_what_is_built_on_them(nvidia):
     def function(x, k):
         sums = np.cumsum(x, 1)
