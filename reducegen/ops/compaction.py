@@ -58,12 +58,12 @@ class _TrimmedFunction(FusedFunction):
         own = [at for at in order if at < count or keywords[at - count] != "out"]
         launch = super()._entry([values[at] for at in own], [name for name in ordered if name != "out"])
         names = [*("mask", "x", "axis")[:count], *keywords]
-        first = "mask" if is_array(values[names.index("mask")]) else "x"
+        first = "mask" if is_array(dict(zip(names, values, strict=False)).get("mask")) else "x"
 
         def call(*values: Any) -> Any:
-            given = dict(zip(names, values, strict=True))
+            given = dict(zip(names, values, strict=False))
             mask, x, axis, out, stream = map(given.get, ("mask", "x", "axis", "out", "stream"))
-            if is_array(given[first]):
+            if is_array(given.get(first)):
                 refuse_capture("compress", first, given[first], stream)
             if out is None and _needs_gradient(x):  # a gather has one
                 (room, count), holds_positions = _positions(mask, x, axis, **_options(given)), True
