@@ -84,10 +84,11 @@ template <class T> DEV ArgMax own(ArgMax) { return {}; }
 template <class V, class Op, int W = 32> struct Groups { ARM(V) {
   return cg::reduce(cg::tiled_partition<W>(cg::this_thread_block()), v, own<T>(Op()));
 }};
-template <class V, class Op> struct CubBlock { ARM(V) {
-  __shared__ typename cub::BlockReduce<T, 256>::TempStorage s;
+template <class V, class Op, cub::BlockReduceAlgorithm Algorithm> struct CubBlock { ARM(V) {
+  using Reduce = cub::BlockReduce<T, 256, Algorithm>;
+  __shared__ typename Reduce::TempStorage s;
   __shared__ T all;
-  T total = cub::BlockReduce<T, 256>(s).Reduce(v, Op());
+  T total = Reduce(s).Reduce(v, Op());
   if (threadIdx.x == 0) all = total;
   __syncthreads();
   return all;
@@ -107,9 +108,9 @@ template <class V, bool Inclusive = true> struct GroupsScan { ARM(V) {
   auto warp = cg::tiled_partition<32>(cg::this_thread_block());
   return Inclusive ? cg::inclusive_scan(warp, v) : cg::exclusive_scan(warp, v);
 }};
-// The faster of CUB's algorithms, with two buffers in turn so that it needs no barrier between calls.
-template <class V> struct CubBlockScan { ARM(V) {
-  using Scan = cub::BlockScan<T, 256, cub::BLOCK_SCAN_WARP_SCANS>;
+// With two buffers in turn, so that it needs no barrier between calls.
+template <class V, cub::BlockScanAlgorithm Algorithm> struct CubBlockScan { ARM(V) {
+  using Scan = cub::BlockScan<T, 256, Algorithm>;
   __shared__ typename Scan::TempStorage s[2];
   Scan(s[turn]).InclusiveSum(v, v);
   return v;

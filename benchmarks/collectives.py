@@ -20,6 +20,9 @@ from reducegen.runtime.cuda import open_gpu
 from reducegen.targets.nvidia import floor_for
 
 PEERS = ("tree", "CUB", "groups")
+# For a block, CUB's time is that of its best algorithm.
+CUB_REDUCTIONS = ("BLOCK_REDUCE_WARP_REDUCTIONS", "BLOCK_REDUCE_RAKING", "BLOCK_REDUCE_RAKING_COMMUTATIVE_ONLY")
+CUB_SCANS = ("BLOCK_SCAN_WARP_SCANS", "BLOCK_SCAN_RAKING", "BLOCK_SCAN_RAKING_MEMOIZE")
 
 
 @dataclass
@@ -48,7 +51,8 @@ def several(count):
 
 def block(name, operator, types, cpp, sketch):
     chain = Chain(f"block.reduce_all_{operator}", types, threads=256)
-    return Row(f"block {name}", chain, {"CUB": f"CubBlock<{cpp}>", "sketch": f"Block<{sketch}>"}, is_headline=True)
+    arms = {algorithm: f"CubBlock<{cpp}, cub::{algorithm}>" for algorithm in CUB_REDUCTIONS}
+    return Row(f"block {name}", chain, arms | {"sketch": f"Block<{sketch}>"}, is_headline=True)
 
 
 def scan(type, cpp, kind="inclusive"):
@@ -59,9 +63,8 @@ def scan(type, cpp, kind="inclusive"):
 
 
 def block_scan(type, cpp):
-    return Row(
-        f"block {type} scan", Chain("block.inclusive_add", (type,), threads=256), {"CUB": f"CubBlockScan<{cpp}>"}
-    )
+    arms = {algorithm: f"CubBlockScan<{cpp}, cub::{algorithm}>" for algorithm in CUB_SCANS}
+    return Row(f"block {type} scan", Chain("block.inclusive_add", (type,), threads=256), arms)
 
 
 ROWS = [
@@ -142,7 +145,9 @@ def measure(gpu, target, cubin, number, row):
             compiled, functions["reducegen"] = row.chain.compile(options), arena.load(row.chain.ptx(options).encode())
             for arm, function in functions.items():
                 check(arena, row, arm, function)
-            results[tune] = compiled.sites[0].choice.winner.recipe, time(functions, steps, 9)
+            times = time(functions, steps, 9)
+            times["CUB"] = min(times[arm] for arm in ("CUB", *CUB_REDUCTIONS, *CUB_SCANS) if arm in times)
+            results[tune] = compiled.sites[0].choice.winner.recipe, times
     return results
 
 

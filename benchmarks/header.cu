@@ -16,12 +16,12 @@ template <class Arm, int K> DEV void chain_with_turns(int rounds, Arrays<K> arra
 }
 
 // The reductions of a block of 256. Every thread gets a sum or a maximum, and thread 0 an argmax.
-struct WithCub {
-  DEV float sum(float v) { return CubBlock<float, Sum>::run(v); }
-  DEV float max(float v) { return CubBlock<float, Max>::run(v); }
+template <cub::BlockReduceAlgorithm Algorithm> struct WithCub {
+  DEV float sum(float v) { return CubBlock<float, Sum, Algorithm>::run(v); }
+  DEV float max(float v) { return CubBlock<float, Max, Algorithm>::run(v); }
   DEV Arg argmax(Arg v) {
-    __shared__ cub::BlockReduce<Arg, 256>::TempStorage s;
-    return cub::BlockReduce<Arg, 256>(s).Reduce(v, ArgMax());
+    __shared__ typename cub::BlockReduce<Arg, 256, Algorithm>::TempStorage s;
+    return cub::BlockReduce<Arg, 256, Algorithm>(s).Reduce(v, ArgMax());
   }
 };
 struct WithHeader {

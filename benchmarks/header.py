@@ -28,7 +28,7 @@ from cuda.pathfinder import find_nvidia_header_directory
 import nvcc
 import reducegen
 from chains import STEPS_IN_A_ROUND, Arena
-from collectives import ROWS, check
+from collectives import CUB_REDUCTIONS, ROWS, check
 from figures import markdown_table
 from reducegen.backends.nvptx.ptxas import to_sass
 from reducegen.bench.sampling import median_milliseconds
@@ -40,7 +40,7 @@ from reducegen.targets.nvidia import floor_for
 
 HEADLINE = [row for row in ROWS if row.is_headline]
 VALUES = {("u32",): "u32", ("u64",): "u64", ("f32",): "float", ("f64",): "double", ("f32", "u32"): "Arg"}
-REDUCTIONS = {"CUB": "WithCub", "header": "WithHeader", "turns": "WithTurns"}
+REDUCTIONS = {each: f"WithCub<cub::{each}>" for each in CUB_REDUCTIONS} | {"header": "WithHeader", "turns": "WithTurns"}
 SHAPES = [(32768, 256), (8192, 1024), (2048, 4096)]
 
 header_text = cache(builtin_header)
@@ -244,9 +244,20 @@ def kernels():
     cubin = kernels_cubin(floor_for(gpu.capability))
     for name, shape in product(KERNELS, SHAPES):
         times = microseconds(gpu, cubin, name, np.random.default_rng(1).standard_normal(shape, "f4"))
+        times["CUB"] = min(times[algorithm] for algorithm in CUB_REDUCTIONS)
+        cells = [f"{times[arm]:.2f}" for arm in (CUB_REDUCTIONS[0], "CUB", "header", "turns")]
         speedups = [f"{times['CUB'] / times[arm]:.2f}x" for arm in ("header", "turns")]
-        lines.append([name, "{} x {}".format(*shape), *(f"{each:.2f}" for each in times.values()), *speedups])
-    columns = ["kernel", "shape", "CUB", "header", "header with `turns`", "speed over CUB", "with `turns`"]
+        lines.append([name, "{} x {}".format(*shape), *cells, *speedups])
+    columns = [
+        "kernel",
+        "shape",
+        "CUB's default",
+        "CUB's best",
+        "header",
+        "with `turns`",
+        "speed over the best",
+        "with `turns`",
+    ]
     print(f"## Whole kernels, in µs ({gpu.card}, nvcc {nvcc.version()}, CUB {nvcc.cub_version()})\n")
     print(markdown_table(columns, lines), "\n", flush=True)
 
