@@ -1,6 +1,9 @@
 """`lineinfo`, as NVIDIA's own disassembler reads it."""
 
 import re
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -76,3 +79,20 @@ def test_the_driver_is_asked_to_keep_the_lines(gpu, file):
 def test_other_vendors_refuse_it(file):
     with pytest.raises(CompileError, match="`lineinfo` is for NVIDIA"):
         reducegen.compile(file, "gfx942", lineinfo=True)
+
+
+@pytest.mark.gpu
+def test_compute_sanitizer_names_the_line_in_an_inlined_function(tmp_path):
+    if not shutil.which("compute-sanitizer"):
+        pytest.skip("needs compute-sanitizer")
+    (tmp_path / "wild.rk").write_text("""fn element(x: f32[n], at: i64) -> f32 {
+        return x[at];
+    }
+    kernel k(x: f32[1], at: i64, y: out f32[1]) grid(1) block(1) {
+        y[0] = element(x, at);
+    }""")
+    module = "reducegen.compile(pathlib.Path('wild.rk'), device='cuda', lineinfo=True)"
+    script = f"import numpy, pathlib, reducegen; {module}.k(numpy.ones(1, 'f4'), 1 << 30)"
+    command = ["compute-sanitizer", sys.executable, "-c", script]
+    said = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False).stdout
+    assert re.search(r"Invalid __global__ read.*\n.* in wild\.rk:2\n", said), said
