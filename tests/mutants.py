@@ -42,6 +42,7 @@ CASES = [
     Case("block", "reduce_all", "add", "f32", threads=128, recipe="block-lanes"),
     Case("block", "reduce_all", "add", "u32", threads=96, recipe="block-redux"),
     Case("block", "reduce", "max", "i64", threads=77, recipe="block-gather"),
+    Case("block", "reduce_all", "add", "f32", threads=256, recipe="block-rake"),
     Case("block", "exclusive", "add", "i32", threads=96, recipe="block-scan"),
 ]
 _SWAPS = {

@@ -44,7 +44,7 @@ class Place:
             raise CompileError(f"unknown device `{device}`", hint="the choices are " + ", ".join(DeviceName))
         self.ordinal, self.name = ordinal, DeviceName(str(device)) if ordinal == HOST else DeviceName.CUDA
         target = choose_target(arch, self.name, None if ordinal == HOST else ordinal)
-        self.options = Options(target, fast_math=fast_math)
+        self.options = Options(target, fast_math=fast_math, may_rake=False)  # schedules count on one barrier
         opened = open_device(self.name, target) if ordinal == HOST else open_gpu(ordinal)
         blocks = _CLUSTER_BLOCKS if Feature.CLUSTERS in target.features else 1
         if isinstance(opened, Gpu):

@@ -48,6 +48,7 @@ class Recipe:
     whole: bool = False
     whole_up_to: int = 6
     lane_each: bool = False
+    rakes: bool = False
     order_free: bool = False
     fast_math: bool = False
     fused: Sequence[int] = (1,)
@@ -57,6 +58,7 @@ class Recipe:
         """Whether this is a way to get the request's result at all, on any target."""
         return (
             self.scope == request.scope
+            and not (self.rakes and request.counts_flags)  # a ballot does more for less
             and kind_class(request.kind) in self.kinds
             and (request.scope is not Scope.SUBGROUP or len(request.monoids) in self.fused)
             and all(
@@ -88,6 +90,10 @@ class Recipe:
         full = 1 << min(request.log2_size, self.whole_up_to) if self.scope == "subgroup" else target.subgroup_size
         if self.whole and threads % full:
             return f"a block of {threads} threads leaves a group partly empty"
+        if self.rakes and threads.bit_count() > 1:
+            return f"a block of {threads} threads is no power of two"
+        if self.rakes and not options.may_rake:
+            return "this kernel keeps to one barrier, and to little shared memory"
         if request.strategy is not Strategy.AUTO and self.family not in (request.strategy, "block"):
             return f"the strategy is `{request.strategy}`"
         return None

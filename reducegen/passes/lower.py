@@ -50,6 +50,7 @@ from reducegen.passes.recipes.scratch import WordSlots
 from reducegen.passes.recipes.shuffles import shuffle_as_written
 from reducegen.passes.request import Request
 
+_SPARE_BYTES = 64  # of shared memory for each thread, with which a GPU from sm_70 still holds as many blocks
 _AS_WRITTEN = Choice(Candidate("raw", "the source spells out this instruction"))
 
 
@@ -57,7 +58,11 @@ def lower_collectives(kernel: Kernel, options: Options) -> tuple[Kernel, tuple[S
     lowering = _Lowering(kernel, options)
     lowering.inline(kernel.body)
     body = without_dead_code(lowering.builder.region())
-    return replace(kernel, body=body, shared=(*kernel.shared, *lowering.lanes.arrays)), tuple(lowering.sites)
+    shared = *kernel.shared, *lowering.lanes.arrays
+    has_raked = any(site.choice.winner.recipe == "block-rake" for site in lowering.sites)
+    if has_raked and sum(array.padded_bytes for array in shared) > _SPARE_BYTES * kernel.threads:
+        return lower_collectives(kernel, replace(options, may_rake=False))
+    return replace(kernel, body=body, shared=shared), tuple(lowering.sites)
 
 
 class _Emitter(Lanes):
@@ -97,17 +102,17 @@ class _Emitter(Lanes):
             results.update(zip(group, request.split(totals), strict=True))
         return [results[position] for position in range(len(requests))]
 
-    def slots(self, types: Sequence[Scalar], count: int) -> WordSlots:
-        return WordSlots(self.b, types, count, self._scratch)
+    def slots(self, types: Sequence[Scalar], count: int, *, takes_turns: bool = True) -> WordSlots:
+        return WordSlots(self.b, types, count, partial(self._scratch, takes_turns and self.loop_depth > 0))
 
-    def _scratch(self, words: int) -> tuple[Array, Operand]:
+    def _scratch(self, has_two: bool, words: int) -> tuple[Array, Operand]:
         """A site in a loop has two buffers, and every such site flips the turn.
 
         So when a buffer is written again, a barrier that followed its readers has been passed.
         """
-        size = Const(I64, words * (2 if self.loop_depth else 1))
+        size = Const(I64, words * (2 if has_two else 1))
         self.arrays.append(Array(f"scratch{len(self.arrays)}", U32, (size,), "shared", self.b.span, is_scratch=True))
-        return self.arrays[-1], self.b.mul(self.b.variables[self.turn], words) if self.loop_depth else Const(I32, 0)
+        return self.arrays[-1], self.b.mul(self.b.variables[self.turn], words) if has_two else Const(I32, 0)
 
 
 class _Lowering(Editor):

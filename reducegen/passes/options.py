@@ -22,6 +22,7 @@ class Options:
     tune: Tune = Tune.THROUGHPUT
     fast_math: bool = False
     prefer: str | None = None  # a recipe to take wherever it is legal, so that it can be measured and tested
+    may_rake: bool = True
     lineinfo: bool = False
     starts_early: bool = False  # while the stream's previous kernel ends, for which it then waits; from sm_90
 

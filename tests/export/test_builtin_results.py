@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from itertools import product
 from random import Random
 
 import numpy as np
@@ -143,7 +144,11 @@ def check(machine, header, cases, folder):
 @pytest.mark.parametrize("machine", machines(750, 900, 1000), ids=str)
 def test_random_collectives_give_numpys_bits(machine, tune, builtin_header, tmp_path):
     random = Random(f"{machine} {tune}")
-    check(machine, builtin_header(tune), [Case.drawn(random) for _ in range(CASES)], tmp_path)
+    raked = [  # which few draws would meet
+        Case("block", kind, operator, "f32", "i32", threads, threads, has_turns)
+        for kind, operator, (threads, has_turns) in product(KINDS[:2], ("add", "argmax"), ((256, True), (512, False)))
+    ]
+    check(machine, builtin_header(tune), [*(Case.drawn(random) for _ in range(CASES)), *raked], tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -27,6 +27,8 @@ CALLS = [
     ("subgroup.match_any", ("u32",), 128),
     ("block.reduce_all_add", ("u32",), 1024),
     ("block.reduce_all_max", ("f32",), 256),
+    ("block.reduce_all_add", ("f32",), 256),
+    ("block.reduce_argmax", ("f32", "u32"), 256),
     ("block.inclusive_add", ("f32",), 256),
 ]
 _CPP = {"u32": "unsigned", "u64": "unsigned long long", "f32": "float", "f64": "double", "bool": "bool"}

@@ -29,6 +29,7 @@ BLOCK_SIZES = {
     "block-quads": (256, 384, 1024),
     "block-redux": (64, 224, 1024),
     "block-gather": (33, 180, 256),
+    "block-rake": (128, 256, 512),
 }
 
 
@@ -164,6 +165,41 @@ def test_sums_of_flags(lowered, type, threads):
 def test_block_reductions(lowered, recipe, threads, type):
     names = MINMAX if recipe == "block-redux" and type == "f32" else [name for name in operators(type) if name != "mul"]
     check_forced(lowered, recipe, type, [("reduce_all", name, 10) for name in names], threads, "block")
+
+
+@pytest.mark.parametrize("recipe, threads", [("block-rake", 128), ("block-rake", 512), ("block-rake-totals", 256)])
+@pytest.mark.parametrize("type", ["i8", "f32"])
+def test_raking_argmax_in_a_loop(lowered, recipe, threads, type):
+    x, index = hard_values(type, threads * 4), np.arange(threads * 4, dtype="i4")[::-1]
+    body = """var (v, i, first) = (x, index, 0);
+        for round in range(n / (n / 3)) {
+            let (_, lowest) = block.reduce_argmin(x, index + i32(round));
+            if rank == 0 { first += lowest; }
+            if round != 1 { (v, i) = block.reduce_all_argmax(x, index + i32(round)); }
+        }"""
+    source = per_thread(body, {"x": type, "index": "i32"}, {"v": type, "i": "i32", "first": "i32"}, threads)
+    module = lowered.preferring(recipe, source)
+    (v, i, first), (top, at) = module.k(x, index), oracle.arg("argmax", x, index, threads, 1024)
+    assert_same(v, top)
+    assert_same(i, at + 2)
+    assert_same(first[::threads], 3 * oracle.arg("argmin", x, index, threads, 1024)[1][::threads] + 3)
+    assert used(module) == {recipe}
+    assert module.prove().ok
+
+
+def test_raking_takes_flags_beside_other_values(lowered):
+    x, body = hard_values("f32", 512), "let y = block.reduce_all_add(x); let z = block.reduce_all_add(i32(x > 0));"
+    module = lowered.preferring("block-rake", per_thread(body, {"x": "f32"}, {"y": "f32", "z": "i32"}, 256))
+    for result, type, terms in zip(module.k(x), ("f32", "i32"), (x, (x > 0).astype("i4")), strict=True):
+        assert_same(result, oracle.collective("reduce_all", "add", type, terms, 256, 1024))
+    assert used(module) == {"block-rake"}
+
+
+@pytest.mark.parametrize("words, threads, rakes", [(256, 256, True), (4096, 256, False), (256, 192, False)])
+def test_raking_needs_spare_shared_memory_and_a_power_of_two(words, threads, rakes):
+    body = f"shared own: f32[{words}]; own[rank] = x; let y = block.reduce_all_add(own[rank]);"
+    module = Runner("cpu", "sm_90").preferring("block-rake", per_thread(body, {"x": "f32"}, {"y": "f32"}, threads))
+    assert ("block-rake" in used(module)) == rakes
 
 
 @pytest.mark.parametrize("type", ["bool", "i16", "u64", "f32"])

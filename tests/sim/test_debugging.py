@@ -135,7 +135,7 @@ def test_verdicts_match_a_comparison_of_every_pair_of_accesses():
 
 def test_a_recipe_that_reuses_its_scratch_too_soon_is_caught(monkeypatch):
     scratch = _Emitter._scratch
-    monkeypatch.setattr(_Emitter, "_scratch", lambda self, words: (scratch(self, words)[0], Const(I32, 0)))
+    monkeypatch.setattr(_Emitter, "_scratch", lambda *given: (scratch(*given)[0], Const(I32, 0)))
     error = fault("for k in range(2) { y[i] += block.reduce_all_add(t + k); }")
     assert error.message.startswith("race")
     assert error.hint == "this is a fault in reducegen"

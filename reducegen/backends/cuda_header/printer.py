@@ -12,6 +12,7 @@ from typing import assert_never
 from reducegen.backends.cuda_header import scalars
 from reducegen.backends.cuda_header.scalars import cpp_type, enclosed, literal
 from reducegen.ir.ops import (
+    TRUE,
     Aligned,
     Array,
     Assert,
@@ -163,7 +164,9 @@ class Printer:
                 self._ordered_access(op, operands)
             case PredicatedStore():
                 element = f"{self.names[op.array]}[{operands[1]}]"
-                self.line(f"if ({operands[0]}) {self._stored(op.array, element, operands[2:])}")
+                self.line(
+                    f"if ({operands[0]}) " * (op.operands[0] != TRUE) + self._stored(op.array, element, operands[2:])
+                )
             case Fence():
                 self._fence(op.scope)
             case Barrier():

@@ -84,8 +84,10 @@ def operation(
     if source.is_float:
         return _on_floats(opcode, source, listed, parts, may_fuse, is_on_host)
     if source is BOOL:
-        sign = {Opcode.AND: "&&", Opcode.MIN: "&&", Opcode.OR: "||", Opcode.MAX: "||", Opcode.XOR: "!="}[opcode]
-        return f"!{parts[0]}" if (sign, parts[1]) == ("!=", "true") else f"{parts[0]} {sign} {parts[1]}"
+        if opcode is Opcode.XOR:
+            return f"!{parts[0]}" if parts[1] == "true" else f"{parts[0]} != {parts[1]}"
+        # Of `&&` and `||`, nvcc makes branches that it does not always take out again.
+        return f"bool({parts[0]} {'&' if opcode in (Opcode.AND, Opcode.MIN) else '|'} {parts[1]})"
     if opcode not in _SIGNS or (opcode in _MAY_OVERFLOW and source not in (U32, U64)):
         return f"rg::{opcode}({listed})"
     infix = f"{parts[0]} {_SIGNS[opcode]} {parts[1]}"

@@ -93,10 +93,13 @@ class TemplateLanes(Lanes):
         )
         return [self.b.emit(move)[0] for move in moves]
 
-    def slots(self, types: Sequence[Scalar], count: int) -> _TypedSlots:
+    def slots(self, types: Sequence[Scalar], count: int, *, takes_turns: bool = True) -> _TypedSlots:
+        """All take turns, since calls of one type and size share their memory."""
         size = (Const(I64, 1 << (count - 1).bit_length()),)
-        self.arrays = [Array(name, type, size, "shared", SPAN) for name, type in zip(_PARTS, types, strict=False)]
-        return _TypedSlots(self.b, self.arrays)
+        names = ("result",) if self.arrays else ("values",) if count == self.threads else _PARTS
+        arrays = [Array(name, type, size, "shared", SPAN) for name, type in zip(names, types, strict=False)]
+        self.arrays += arrays
+        return _TypedSlots(self.b, arrays)
 
     def printed(self, inputs: Mapping[Operand, str], results: Values, types: Mapping[Scalar, str]) -> tuple[str, ...]:
         """A function's body. `types` names the stand-ins."""

@@ -42,9 +42,7 @@ def definitions(scope: Scope, tune: Tune) -> Iterator[str]:
         options = Options(target, tune=tune)
         for each, kind, log2_size, threads in _cases(scope):
             request = Request(scope, kind, (each.monoid,), log2_size, Strategy.AUTO, SPAN)
-            recipe = _chosen(
-                options, each.monoid, scope, kind, log2_size, threads if scope is Scope.SUBGROUP else _WARP
-            )
+            recipe = _chosen(options, each.monoid, scope, kind, log2_size, threads)
             choices[f"kind::{kind}", *each.key, log2_size, threads] = (
                 f"return {_function(recipe)}<{arguments}>({passed});",
             )

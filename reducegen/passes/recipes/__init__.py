@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-from reducegen.passes.recipes import block, keys, matrix, redux, rows, scan, tree, votes
+from reducegen.passes.recipes import block, keys, matrix, rake, redux, rows, scan, tree, votes
 from reducegen.passes.recipes.lanes import Lanes, Values
 from reducegen.passes.request import Request
 
@@ -35,6 +35,8 @@ EMITTERS: dict[str, Callable[[Lanes, Request, Values], Values]] = {
     "block-quads": partial(block.spread, 2),
     "block-redux": block.padded,
     "block-gather": block.gather,
+    "block-rake": rake.of_values,
+    "block-rake-totals": rake.of_totals,
     "block-scan": block.scan,
     "block-scan-redux": block.scan_by_reduction,
 }

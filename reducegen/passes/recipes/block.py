@@ -14,17 +14,17 @@ from reducegen.ir.monoids import empty_total, segmented_monoid
 from reducegen.ir.ops import FALSE, TRUE, Barrier, Const, Kind, Monoid, Opcode, Operand, Scope, Strategy
 from reducegen.ir.rewrite import combine, combine_all
 from reducegen.ir.types import I32
-from reducegen.passes.recipes.lanes import Lanes, Slots, Values
+from reducegen.passes.recipes.lanes import Lanes, Slots, Values, flat
 from reducegen.passes.recipes.scan import without_own
 from reducegen.passes.request import Request
 
 
 def gather(lanes: Lanes, request: Request, values: Values) -> Values:
     """Every thread reads all the totals. It needs no other lane, so it serves a block with a tail too."""
-    return _flat(
+    return flat(
         [
             combine_all(lanes.b, monoid, slots.read(Const(I32, 0), lanes.subgroups))
-            for monoid, slots in zip(request.monoids, _write_totals(lanes, request, values), strict=True)
+            for monoid, slots in zip(request.monoids, write_totals(lanes, request, values), strict=True)
         ]
     )
 
@@ -39,11 +39,11 @@ def spread(log2_each: int, lanes: Lanes, request: Request, values: Values) -> Va
     exists = TRUE if lanes.subgroups == 1 << request.log2_size else b.lt(first, lanes.subgroups)
     parts = [
         _read_or_identity(lanes, monoid, slots, exists, first, 1 << log2_each)
-        for monoid, slots in zip(request.monoids, _write_totals(lanes, request, values), strict=True)
+        for monoid, slots in zip(request.monoids, write_totals(lanes, request, values), strict=True)
     ]
     # A forced `redux` is for the first step: these groups are narrow.
     second = replace(request, strategy=Strategy.AUTO) if request.strategy is Strategy.REDUX else request
-    return _flat(_in_subgroups(lanes, second, request.kind, log2_group, parts))
+    return flat(in_subgroups(lanes, second, request.kind, log2_group, parts))
 
 
 def _needs_padding_by_user(lanes: Lanes, request: Request) -> bool:
@@ -54,13 +54,13 @@ def _needs_padding_by_user(lanes: Lanes, request: Request) -> bool:
 def padded(lanes: Lanes, request: Request, values: Values) -> Values:
     """Lane `l` takes subgroup `l`'s total, the rest take the identity, and the whole subgroup reduces again."""
     b, parts = lanes.b, []
-    for monoid, slots in zip(request.monoids, _write_totals(lanes, request, values), strict=True):
+    for monoid, slots in zip(request.monoids, write_totals(lanes, request, values), strict=True):
         if monoid.name in ("add", "xor"):
             exists = TRUE if lanes.subgroups == lanes.size else b.lt(lanes.lane(), lanes.subgroups)
             parts.append(_read_or_identity(lanes, monoid, slots, exists, lanes.lane(), 1))
         else:  # counting a total twice changes nothing
             parts += slots.read(b.compute(Opcode.MIN, lanes.lane(), lanes.subgroups - 1), 1)
-    return _flat(_in_subgroups(lanes, request, request.kind, lanes.log2_size, parts))
+    return flat(in_subgroups(lanes, request, request.kind, lanes.log2_size, parts))
 
 
 def scan(lanes: Lanes, request: Request, values: Values) -> Values:
@@ -86,13 +86,13 @@ def scan_by_reduction(lanes: Lanes, request: Request, values: Values) -> Values:
     part = _read_or_identity(
         lanes, request.monoid, slots, lanes.b.lt(lanes.lane(), lanes.subgroup_id()), lanes.lane(), 1
     )
-    (before,) = _in_subgroups(lanes, request, Kind.REDUCE_ALL, lanes.log2_size, [part])
+    (before,) = in_subgroups(lanes, request, Kind.REDUCE_ALL, lanes.log2_size, [part])
     return combine(lanes.b, request.monoid, before, totals)
 
 
-def _write_totals(lanes: Lanes, request: Request, values: Values) -> list[Slots]:
+def write_totals(lanes: Lanes, request: Request, values: Values) -> list[Slots]:
     b, written = lanes.b, []
-    totals = _in_subgroups(lanes, request, Kind.REDUCE, lanes.log2_size, request.split(values))
+    totals = in_subgroups(lanes, request, Kind.REDUCE, lanes.log2_size, request.split(values))
     for monoid, total in zip(request.monoids, totals, strict=True):
         written.append(lanes.slots(monoid.types, lanes.subgroups))
         written[-1].write(b.eq(lanes.lane(), 0), lanes.subgroup_id(), total)
@@ -107,7 +107,7 @@ def _scan_subgroups(lanes: Lanes, request: Request, values: Values) -> tuple[Val
     """
     b, monoid, is_segmented = lanes.b, request.monoid, request.kind is Kind.SEGMENTED
     kind = Kind.SEGMENTED if is_segmented else Kind.INCLUSIVE
-    (totals,) = _in_subgroups(lanes, request, kind, lanes.log2_size, [values])
+    (totals,) = in_subgroups(lanes, request, kind, lanes.log2_size, [values])
     if is_segmented:
         heads = b.and_(lanes.ballot(values[-1]), lanes.prefix_mask(lanes.log2_size, inclusive=True))
         monoid, totals = segmented_monoid(monoid, b.span), [*totals, b.ne(heads, 0)]
@@ -121,7 +121,7 @@ def _scan_subgroups(lanes: Lanes, request: Request, values: Values) -> tuple[Val
     return totals, slots
 
 
-def _in_subgroups(lanes: Lanes, request: Request, kind: Kind, log2_size: int, values: Sequence[Values]) -> list[Values]:
+def in_subgroups(lanes: Lanes, request: Request, kind: Kind, log2_size: int, values: Sequence[Values]) -> list[Values]:
     requests = [
         Request(
             Scope.SUBGROUP,
@@ -142,7 +142,3 @@ def _read_or_identity(
 ) -> Values:
     total = combine_all(lanes.b, monoid, slots.read(lanes.b.select(exists, first, 0), count))
     return lanes.b.select_each(exists, total, monoid.identity)
-
-
-def _flat(parts: Sequence[Values]) -> Values:
-    return [value for part in parts for value in part]

@@ -27,6 +27,10 @@ from reducegen.targets import Target
 Values = list[Operand]
 
 
+def flat(parts: Sequence[Values]) -> Values:
+    return [value for part in parts for value in part]
+
+
 class Slots(Protocol):
     """Shared memory for a few totals. It is safe to write now, and to read after one barrier."""
 
@@ -51,7 +55,8 @@ class Lanes(ABC):
         """Emits independent collectives of a narrower scope, each by its own best recipe."""
 
     @abstractmethod
-    def slots(self, types: Sequence[Scalar], count: int) -> Slots: ...
+    def slots(self, types: Sequence[Scalar], count: int, *, takes_turns: bool = True) -> Slots:
+        """A site with two barriers need not take turns: one of them is between the reads and the next writes."""
 
     def lane(self) -> Operand:
         return self.b.coordinate("lane")
