@@ -30,7 +30,7 @@ _DUTIES = {
     ),
     Scope.BLOCK: (
         "The caller must ensure that the block has THREADS threads, and that all make each call together.",
-        "A call is safe in a loop. It takes two barriers, or one with `turns` or `synced` as its last argument.",
+        "A call is safe in a loop. `turns` or `synced` as its last argument saves it a barrier.",
     ),
 }
 _SHUFFLES = {ShuffleMode.INDEX: ("", "lane"), ShuffleMode.XOR: ("_xor", "mask")}
