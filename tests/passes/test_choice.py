@@ -115,6 +115,7 @@ def test_independent_reductions_share_a_tree_and_a_barrier():
 
     assert (count("shfl", ptx("subgroup")), count("shfl", ptx("subgroup", strategy="shuffle"))) == (9, 20)
     assert [count(r"bar\.sync", ptx("block", tune="latency", strategy=each)) for each in ("auto", "shuffle")] == [1, 4]
+    assert [count(r"bar\.sync", ptx("block", strategy=each)) for each in ("auto", "shuffle")] == [2, 4]  # one rake
 
 
 def test_a_block_reduction_has_one_barrier_and_one_subgroup_needs_none():
